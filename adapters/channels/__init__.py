@@ -1,0 +1,1 @@
+"""Channel adapters: translate, send once, classify the answer."""

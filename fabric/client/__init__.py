@@ -1,0 +1,1 @@
+"""Sending work and following it."""

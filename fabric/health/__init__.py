@@ -1,0 +1,1 @@
+"""The table of who is up, how fast and how reliable."""

@@ -1,0 +1,1 @@
+"""The one loop that claims an envelope, runs its handler and commits the outcome."""

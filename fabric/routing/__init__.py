@@ -1,0 +1,1 @@
+"""The router: the agent that chooses a channel for a person's mail."""

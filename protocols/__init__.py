@@ -1,0 +1,1 @@
+"""Contracts shared by every layer. Nothing here does I/O."""

@@ -1,0 +1,37 @@
+"""Pieces of error messages."""
+
+import difflib
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+
+_SHOWN = 5
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of the known names, or lists a few."""
+    by_folded = {candidate.casefold(): candidate for candidate in sorted(known)}
+    if nearest := difflib.get_close_matches(name.casefold()[:200], by_folded, n=1):
+        return f"Did you mean {by_folded[nearest[0]]!r}?"
+    if not by_folded:
+        return "None is defined."
+    more = ", ..." if len(by_folded) > _SHOWN else "."
+    return "Known: " + ", ".join(list(by_folded.values())[:_SHOWN]) + more
+
+
+def explain(error: ValidationError) -> str:
+    """The fields and rules that failed, without the values: those may be private."""
+    problems = [
+        f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" if problem["loc"] else problem["msg"]
+        for problem in error.errors(include_input=False, include_url=False)[:_SHOWN]
+    ]
+    if error.error_count() > _SHOWN:
+        problems.append(f"and {error.error_count() - _SHOWN} more")
+    return "; ".join(problems)
+
+
+def clip(text: str, length: int) -> str:
+    """At most `length` characters, all of which can be stored as UTF-8."""
+    if len(text) > length:
+        text = text[: length - 1] + "…"
+    return text.encode(errors="backslashreplace").decode()
