@@ -1,0 +1,144 @@
+"""The contract of a channel adapter: translate, send once, classify the answer."""
+
+import json
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import ClassVar, Generic, Literal, TypeVar, get_args
+from urllib.parse import quote, quote_plus, unquote
+
+from pydantic import BaseModel, ConfigDict, Field, Secret, SecretBytes, SecretStr
+
+from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.wording import clip, suggest
+
+FailureKind = Literal["transient", "throttled", "permanent", "refused", "unknown"]
+
+MAX_RETRY_AFTER = 3600.0
+"""The longest pause, in seconds, that a provider can ask for."""
+
+_URL = re.compile(r"https?://(?:(?P<login>[^/?#]*)@)?(?P<host>[^/?#]*?)(?::\d+)?(?P<target>[/?#].*)?", re.I)
+_SHORTEST_TOKEN = 8
+_QUOTED_LENGTH = 300
+
+
+class ChannelSettings(BaseModel):
+    """What a channel's entry in the config may say. Declare each secret as a `SecretStr`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, allow_inf_nan=False)
+
+    concurrency: int = Field(default=32, ge=1)
+    """Sends in flight."""
+    attempts: int = Field(default=3, ge=1)
+    """Tries on this channel before a message moves to the person's next address."""
+
+    def secret_texts(self) -> Iterator[str]:
+        """What `redact` removes. Extend it with any form of a secret that the adapter derives and sends."""
+        return _secrets_in(self)
+
+
+SettingsT = TypeVar("SettingsT", bound=ChannelSettings)
+
+
+class Channel(ABC, Generic[SettingsT]):
+    """One way to reach people. It is built inside a running event loop, and its sends overlap."""
+
+    Settings: ClassVar[type[ChannelSettings]] = ChannelSettings
+
+    def __init__(self, name: str, settings: SettingsT) -> None:
+        self.name = name
+        self.settings = settings
+
+    @classmethod
+    def check_address(cls, address: str) -> None:
+        """Raise `ValueError`, stating the rule, if no person can have this address on the channel."""
+
+    @abstractmethod
+    async def send(self, delivery: Delivery) -> str | None:
+        """Send once and return the provider's id for the message, if any, or raise `SendFailed`.
+
+        Never retry: only the caller can record a try so that it survives a crash.
+        """
+
+    async def aclose(self) -> None:
+        """Release connections. No send follows."""
+
+
+class SendFailed(Exception):
+    """A send that is not known to have succeeded. Its message must hold no secret.
+
+    transient   Not sent; a later try may work.
+    throttled   Not sent; the provider asks for a slower pace.
+    permanent   Not sent; the message or the settings are wrong.
+    refused     Not sent; the recipient is gone or said no.
+    unknown     Cut off midway, so it may have been sent.
+    """
+
+    def __init__(self, kind: FailureKind, message: str, retry_after: float | None = None) -> None:
+        if kind not in get_args(FailureKind):
+            raise ValueError(f"{kind!r} is not a kind of failure. {suggest(kind, get_args(FailureKind))}")
+        super().__init__(kind, message, retry_after)
+        self.kind: FailureKind = kind
+        self.message = message
+        self.retry_after: float | None = None
+        if retry_after is not None and not math.isnan(retry_after):
+            self.retry_after = min(max(float(retry_after), 0.0), MAX_RETRY_AFTER)
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def redact(text: str, settings: ChannelSettings) -> str:
+    """The text without any secret of these settings, whether bare, percent-encoded or escaped."""
+    spellings = {
+        spelling
+        for secret in settings.secret_texts()
+        for part in _telling_parts(secret.strip())
+        for spelling in _spellings(part)
+        if spelling
+    }
+    if not spellings:
+        return text
+    # Longest first, or a secret that starts with another would leave its tail behind.
+    return re.sub("|".join(map(re.escape, sorted(spellings, key=len, reverse=True))), "***", text)
+
+
+def excerpt(answer: str, settings: ChannelSettings) -> str:
+    """A provider's words, fit for an error message: redacted, printable, short and on one line."""
+    # Redact before clipping, since half a secret would no longer be recognized.
+    line = clip(" ".join(redact(answer, settings).split()), _QUOTED_LENGTH)
+    return "".join(character for character in line if character.isprintable())
+
+
+def _secrets_in(value: object) -> Iterator[str]:
+    match value:
+        case SecretStr() | Secret():
+            yield str(value.get_secret_value())
+        case SecretBytes():
+            yield value.get_secret_value().decode(errors="replace")
+        case BaseModel():
+            yield from _secrets_in(dict(value))
+        case Mapping():
+            yield from _secrets_in(list(value.values()))
+        case list() | tuple() | set() | frozenset():
+            for item in value:
+                yield from _secrets_in(item)
+
+
+def _telling_parts(secret: str) -> Iterator[str]:
+    """The secret and, of a URL, the parts that servers and libraries echo on their own."""
+    yield secret
+    if url := _URL.fullmatch(secret):
+        target = url["target"] or ""
+        yield url["host"]
+        yield from (url["login"] or "").split(":", 1)
+        if len(target) > 1:
+            yield target
+        yield from (token for token in re.split(r"[/?#&=]", target) if len(token) >= _SHORTEST_TOKEN)
+
+
+def _spellings(secret: str) -> set[str]:
+    raw = secret.encode(errors="replace")
+    escaped = {repr(secret)[1:-1], repr(raw)[2:-1], json.dumps(secret)[1:-1]}
+    return {secret, unquote(secret), quote(raw), quote(raw, safe=""), quote_plus(raw), *escaped}
