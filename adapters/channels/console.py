@@ -1,0 +1,38 @@
+"""The console channel: each message is one block on stdout."""
+
+import re
+import sys
+
+from reach_fabric.protocols.channel import Channel, ChannelSettings, SendFailed
+from reach_fabric.protocols.content import Delivery
+
+# Control characters other than tab, line and paragraph separators, and overrides of text direction.
+_ACTS_ON_A_TERMINAL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+class ConsoleChannel(Channel[ChannelSettings]):
+    async def send(self, delivery: Delivery) -> None:
+        encoding = sys.stdout.encoding or "utf-8"
+        block = self._block(delivery).encode(encoding, "backslashreplace").decode(encoding)
+        try:
+            # One write, so that blocks from several processes do not interleave.
+            sys.stdout.write(block)
+            sys.stdout.flush()
+        except (OSError, ValueError) as error:
+            raise SendFailed("transient", f"cannot write to stdout: {error}") from error
+
+    def _block(self, delivery: Delivery) -> str:
+        header = f"[{self.name}] message"
+        if delivery.person is not None:
+            header += f" to {delivery.person}"
+        if delivery.sender is not None:
+            header += f" from {delivery.sender}"
+        message = delivery.message
+        body = "\n\n".join(part for part in (message.title, message.plain) if part)
+        # Only a header starts in the first column, so no text can pass for one.
+        lines = [header, *(f"  | {line}".rstrip(" ") for line in re.split(r"\r?\n", body.rstrip("\r\n")))]
+        return "".join(f"{_inert(line)}\n" for line in lines)
+
+
+def _inert(line: str) -> str:
+    return _ACTS_ON_A_TERMINAL.sub(lambda found: found[0].encode("unicode_escape").decode(), line)
