@@ -96,7 +96,7 @@ class Person(_Section):
 class Config(_Section):
     channels: dict[_Name, ChannelConfig] = Field(default_factory=dict)
     people: dict[_Name, Person] = Field(default_factory=dict)
-    limits: Limits = Field(default_factory=lambda: Limits.model_validate({}))
+    limits: Limits = Field(default_factory=Limits)
     rates: dict[_Name, Rate] = Field(default_factory=dict)
     durability: Annotated[Literal["strict", "relaxed"], BeforeValidator(fold_case)] = "strict"
     """`relaxed` accepts a Redis that has neither `appendfsync always` nor a replica."""

@@ -1,6 +1,6 @@
 """What a caller can see go wrong, sorted by what it can do about it."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -26,7 +26,7 @@ class Unconfirmed(ReachError):
     `await error.repeat()` sends the very same request again, which never stores it twice.
     """
 
-    def __init__(self, message: str, task_id: str, repeat: Callable[[], Awaitable[Any]]) -> None:
+    def __init__(self, message: str, task_id: str, repeat: Callable[[], Any]) -> None:
         super().__init__(message)
         self.task_id = task_id
         self.repeat = repeat

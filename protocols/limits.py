@@ -6,32 +6,32 @@ from pydantic import BaseModel, ByteSize, ConfigDict, Field
 class Limits(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    payload: ByteSize = Field(ByteSize(16 * 2**20), ge=1024, le=100 * 2**20)
+    payload: ByteSize = Field(default=ByteSize(16 * 2**20), ge=1024, le=100 * 2**20)
     """One payload, result, state or event, as JSON."""
-    nesting: int = Field(100, ge=1, le=190)
-    key: ByteSize = Field(ByteSize(1024), ge=1)
-    hops: int = Field(200, ge=1)
+    nesting: int = Field(default=100, ge=1, le=190)
+    key: ByteSize = Field(default=ByteSize(1024), ge=1)
+    hops: int = Field(default=200, ge=1)
     """Delegations and handoffs between a tree's root and any of its tasks."""
-    tasks: int = Field(100_000, ge=1)
+    tasks: int = Field(default=100_000, ge=1)
     """Tasks in one tree."""
-    tells: int = Field(10_000, ge=1)
+    tells: int = Field(default=10_000, ge=1)
     """Messages that leave with one commit."""
-    memory: ByteSize | None = Field(None, ge=2**20)
+    memory: ByteSize | None = Field(default=None, ge=2**20)
     """What Redis may use. The default is its `maxmemory`, or else a quarter of its machine's RAM."""
-    retention: float = Field(24 * 3600, ge=60)
+    retention: float = Field(default=24 * 3600, ge=60)
     """How long a finished tree is kept while there is room."""
-    waiting: int = Field(10_000, ge=0)
+    waiting: int = Field(default=10_000, ge=0)
     """Waiting handlers that one replica keeps in memory before it parks the oldest."""
-    lease: float = Field(10, ge=0.5)
+    lease: float = Field(default=10, ge=0.5)
     """How long a silent host keeps its tasks."""
-    stop_grace: float = Field(10, gt=0)
+    stop_grace: float = Field(default=10, gt=0)
     """How long a handler may outlive its timeout or cancellation before its actor is replaced."""
-    backoff: float = Field(1, gt=0)
+    backoff: float = Field(default=1, gt=0)
     """The longest pause before a first retry. It doubles with each failure, up to `max_backoff`."""
-    max_backoff: float = Field(300, gt=0)
-    breaker_failures: int = Field(5, ge=1)
-    breaker_pause: float = Field(30, gt=0)
-    breaker_probes: int = Field(3, ge=1)
+    max_backoff: float = Field(default=300, gt=0)
+    breaker_failures: int = Field(default=5, ge=1)
+    breaker_pause: float = Field(default=30, gt=0)
+    breaker_probes: int = Field(default=3, ge=1)
 
 
 class Rate(BaseModel):
@@ -40,4 +40,4 @@ class Rate(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     amount: int = Field(ge=1)
-    per: float = Field(60, ge=0.001)
+    per: float = Field(default=60, ge=0.001)

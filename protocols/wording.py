@@ -1,11 +1,14 @@
-"""Pieces of error messages."""
+"""Pieces of error messages and other text that people read."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 from pydantic import ValidationError
 
 _SHOWN = 5
+# Control characters other than tab, line and paragraph separators, and overrides of text direction.
+_ACTS_ON_A_TERMINAL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -28,6 +31,11 @@ def explain(error: ValidationError) -> str:
     if error.error_count() > _SHOWN:
         problems.append(f"and {error.error_count() - _SHOWN} more")
     return "; ".join(problems)
+
+
+def inert(line: str) -> str:
+    """One line that cannot act on a terminal."""
+    return _ACTS_ON_A_TERMINAL.sub(lambda found: found[0].encode("unicode_escape").decode(), line)
 
 
 def clip(text: str, length: int) -> str:

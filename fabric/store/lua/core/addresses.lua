@@ -1,0 +1,56 @@
+-- addresses: what can be reached, and which queue serves it.
+
+local ROUTER = 'system:router'
+local specs = {}
+
+local function scheme_of(address)
+  local colon = string.find(address, ':', 1, true)
+  return colon and string.sub(address, 1, colon - 1)
+end
+
+function addresses.queue_name(address)
+  return scheme_of(address) == 'person' and ROUTER or address
+end
+
+function addresses.is_for_people(address)
+  local scheme = scheme_of(address)
+  return scheme == 'person' or scheme == 'channel'
+end
+
+-- {attempts, stateful, handoff} for an agent, a channel or a person; {subscribers} for a topic.
+function addresses.spec(address)
+  local spec = specs[address]
+  if spec == nil then
+    spec = false
+    if scheme_of(address) ~= 'person' or call('SISMEMBER', prefix .. 'people', address) == 1 then
+      local packed = call('HGET', prefix .. 'addresses', addresses.queue_name(address))
+      spec = packed and decode(packed)
+    end
+    specs[address] = spec
+  end
+  return spec
+end
+
+function addresses.forget_specs()
+  specs = {}
+end
+
+-- A refusal, unless `address` can take a task with this key.
+function addresses.check(address, key)
+  local spec = addresses.spec(address)
+  if not spec or address == ROUTER then return refuse('unknown', address) end
+  if spec.stateful and not key then return refuse('needs_key', address) end
+  if not spec.subscribers then return end
+  for _, subscriber in ipairs(spec.subscribers) do
+    local refusal = addresses.check(subscriber, key)
+    if refusal then return refusal end
+  end
+end
+
+-- A person's mail is ordered per priority, whatever its key.
+function addresses.mailbox_key(task)
+  if scheme_of(task.to) == 'person' then
+    return prefix .. 'mailbox:' .. task.to .. '/' .. (task.priority or 'normal')
+  end
+  return task.key and prefix .. 'mailbox:' .. task.to .. '/' .. task.key
+end

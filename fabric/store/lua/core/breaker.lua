@@ -1,0 +1,73 @@
+-- breaker: whether an agent or channel is down, and what its queue does meanwhile.
+--
+-- Down means that it failed several times in a row, or that its last host died and none came back.
+-- A tripped breaker lets a few probes through after each pause, and one success closes it.
+
+local function watch(queue)
+  call('SADD', prefix .. 'ailing', queue.name)
+end
+
+function breaker.is_down(queue)
+  return queue.tripped and queue.probes == 0 or queue.missing_after ~= nil and queue.missing_after <= now
+end
+
+function breaker.is_up(queue)
+  return next(queue.hosts) ~= nil and not breaker.is_down(queue)
+end
+
+function breaker.close(queue)
+  queue.failures, queue.last_failed, queue.tripped, queue.probes, queue.probe_at = nil, nil, nil, nil, nil
+end
+
+-- One task that keeps failing says little about the others, so it counts once in a row.
+function breaker.count_failure(queue, task)
+  if queue.last_failed ~= task.id then queue.failures, queue.last_failed = (queue.failures or 0) + 1, task.id end
+  if not queue.tripped and queue.failures < settings.breaker_failures then return end
+  queue.tripped, queue.probes, queue.probe_at = queue.tripped or now, 0, now + settings.breaker_pause
+  watch(queue)
+  notices.sweep_at(queue.probe_at)
+end
+
+-- A probe that ended without saying whether the outage is over makes way for another.
+function breaker.return_probe(queue)
+  if queue.tripped and queue.probing_since and queue.probing_since + settings.breaker_pause >= queue.probe_at then
+    queue.probes = math.min(queue.probes + 1, settings.breaker_probes)
+  end
+end
+
+function breaker.miss_hosts(queue)
+  queue.missing_after = now + settings.lease
+  watch(queue)
+end
+
+function breaker.tend()
+  for _, name in ipairs(call('SMEMBERS', prefix .. 'ailing')) do
+    local queue = edit_queue(name)
+    if queue.tripped then
+      if queue.probe_at <= now then
+        queue.probes, queue.probing_since, queue.probe_at = settings.breaker_probes, now, now + settings.breaker_pause
+      end
+      notices.sweep_at(queue.probe_at)
+    elseif not queue.missing_after then
+      call('SREM', prefix .. 'ailing', name)
+    end
+  end
+end
+
+-- Move a chunk of a down queue's tasks to where else they can go. Returns whether to go on.
+function breaker.divert(queue)
+  if not breaker.is_down(queue) then return false end
+  local key, moved = prefix .. 'movable:' .. queue.name, 0
+  local why = queue.tripped and 'it is down after repeated failures' or 'it is down: none of its actors is running'
+  for _, id in ipairs(call('ZRANGE', key, 0, CHUNK - 1)) do
+    local task = load_task(id)
+    if task.has_fallback or handoff.has_somewhere_up(task) then
+      ready.remove(task)
+      handoff.give_up(task, {tasks.cause(task, 'error', why)})
+      moved = moved + 1
+    else
+      call('ZADD', key, next_seq(), id)
+    end
+  end
+  return moved > 0
+end

@@ -1,0 +1,60 @@
+-- events: a task's log of progress, retries and handoffs, and its tree's index over those logs.
+-- An index entry is {task id, place in its log}, or {task id, -seq} for the task's end.
+
+local stirred = {}
+
+local function stir(task)
+  if not task.readers or stirred[task.id] then return end
+  stirred[task.id] = true
+  for _, process in ipairs(task.readers) do notices.send(process, {'stirred', task.id}) end
+end
+
+local function index(task, place)
+  local root = trees.root(task)
+  call('RPUSH', prefix .. 'tree:' .. root.id, encode({task.id, place}))
+  root.logged = (root.logged or 0) + 1
+  save(root)
+  stir(root)
+end
+
+-- Every attempt is a run; so is a resumption that spends no attempt.
+local function stamp(task, envelope)
+  envelope.id, envelope.sender, envelope.at = task.id, task.to, now
+  envelope.run, envelope.attempt = task.run, task.attempt
+  return envelope
+end
+
+function events.append(task, envelope)
+  local packed = encode(stamp(task, envelope))
+  memory.count(#packed)
+  task.events = call('RPUSH', prefix .. 'events:' .. task.id, packed)
+  save(task)
+  stir(task)
+  index(task, task.events)
+end
+
+-- The last event is read from the task's record, so most tasks never write a log.
+function events.mark_end(task)
+  stir(task)
+  if (task.root or task.logged or task.children) and not task.own then index(task, -task.seq) end
+end
+
+function events.outcome(task)
+  local kind = task.causes and 'failure' or 'result'
+  return {
+    kind = kind, id = task.id, sender = task.to, at = task.ended, seq = task.seq,
+    run = task.run, attempt = task.attempt, causes = task.causes,
+  }
+end
+
+function events.send_outcome(process, task, body)
+  local envelope = events.outcome(task)
+  if task.causes or not task.size then
+    notices.send(process, {'ended', envelope})
+  elseif notices.has_room(process, task.size) then
+    envelope.body = body or call('GET', prefix .. 'body:' .. task.id)
+    notices.send(process, {'ended', envelope})
+  else
+    notices.send(process, {'ended', envelope, task.size})
+  end
+end

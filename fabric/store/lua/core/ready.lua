@@ -1,0 +1,121 @@
+-- ready: tasks that may run, and their claim by the host with the most room.
+--
+-- A host states how many tasks it may hold, and whichever tick makes a task ready claims it on
+-- that host's behalf. A claim is numbered (`run`), and only its holder can write for the task.
+
+-- Deeper and resumed work sorts before new roots, so that trees finish before more begin.
+local BAND, DEEPEST_BAND = 2 ^ 44, 200
+local NORMAL_PER_BULK = 3
+
+local function ready_key(queue, priority)
+  return prefix .. 'ready:' .. queue.name .. '/' .. priority
+end
+
+function ready.backlog(queue)
+  return queue.critical + queue.normal + queue.bulk
+end
+
+local function roomiest_host(queue)
+  if queue.tripped and queue.probes == 0 then return nil end
+  local best, most = nil, 0
+  for token, host in pairs(queue.hosts) do
+    local room = host.capacity - host.held
+    if room > most then best, most = token, room end
+  end
+  return best
+end
+
+function ready.claim_notice(task, body, whole)
+  local id, spec = task.id, addresses.spec(task.to)
+  local envelope = {
+    kind = task.hop and 'handoff' or 'dispatch', id = id, to = task.to, sender = task.sender, key = task.key,
+    priority = task.priority, conversation = task.conversation or task.root, trace = task.trace,
+    at = task.created, run = task.run, attempt = task.attempt,
+  }
+  local past
+  if task.run > 1 or task.hop or task.linked then
+    past = {
+      hop = task.hop, children = task.children, crashes = task.crashes, deferrals = task.deferrals,
+      lost = task.lost, linked = task.linked, handoffs = task.hop and load_list('handoffs:' .. id, 0, -1),
+    }
+  end
+  local state = spec and spec.stateful and task.key and call('HGET', prefix .. 'state:' .. task.to, task.key) or ''
+  local size = task.size + #state
+  if whole or notices.has_room(task.host, size) then
+    envelope.body = body or call('GET', prefix .. 'body:' .. id)
+    return {'claim', envelope, state, 0, past}
+  end
+  return {'claim', envelope, '', size, past}
+end
+
+local function claim(task, queue, token, body)
+  if task.deadline and task.deadline <= now then
+    -- Ending it here could recurse through its whole mailbox.
+    call('ZADD', prefix .. 'deadlines', task.deadline, task.id)
+    return notices.sweep_at(now)
+  end
+  local host = queue.hosts[token]
+  host.held = host.held + 1
+  if queue.tripped then queue.probes = queue.probes - 1 end
+  call('SADD', prefix .. 'held:' .. token, task.id)
+  task.state, task.host, task.run, task.since = 'running', token, (task.run or 0) + 1, now
+  task.started = task.started or now
+  notices.send(token, ready.claim_notice(task, body))
+end
+
+-- `body` spares a read when the payload is at hand. Forgetting a key needs no host: a sweep does it.
+function ready.add(task, body)
+  if task.own then return tasks.set_timer(task, 'queued', now) end
+  local queue = edit_queue(addresses.queue_name(task.to))
+  task.state, task.since = 'queued', now
+  save(task)
+  local token = ready.backlog(queue) == 0 and roomiest_host(queue)
+  if token then return claim(task, queue, token, body) end
+
+  local priority, seq = task.priority or 'normal', next_seq()
+  -- While a breaker is open, its probes take turns.
+  local resumed = task.run and not queue.tripped and 1 or 0
+  call('ZADD', ready_key(queue, priority), seq - math.min((task.depth or 0) + resumed, DEEPEST_BAND) * BAND, task.id)
+  queue[priority], task.listed = queue[priority] + 1, true
+  if task.has_fallback or #handoff.chain(task) > 0 then
+    call('ZADD', prefix .. 'movable:' .. queue.name, seq, task.id)
+    task.movable = true
+  end
+end
+
+local function unlist(task, queue, priority)
+  queue[priority], task.listed = queue[priority] - 1, nil
+  if task.movable then
+    call('ZREM', prefix .. 'movable:' .. queue.name, task.id)
+    task.movable = nil
+  end
+  save(task)
+end
+
+function ready.remove(task)
+  if not task.listed then return end
+  local queue, priority = edit_queue(addresses.queue_name(task.to)), task.priority or 'normal'
+  call('ZREM', ready_key(queue, priority), task.id)
+  unlist(task, queue, priority)
+end
+
+local function next_priority(queue)
+  if queue.critical > 0 then return 'critical' end
+  if queue.bulk == 0 then return 'normal' end
+  if queue.normal == 0 then return 'bulk' end
+  queue.turn = (queue.turn + 1) % (NORMAL_PER_BULK + 1)
+  return queue.turn == 0 and 'bulk' or 'normal'
+end
+
+-- Hand the backlog to hosts with room. Returns whether a chunk was not enough.
+function ready.fill(queue)
+  for _ = 1, CHUNK do
+    local token = ready.backlog(queue) > 0 and roomiest_host(queue)
+    if not token then return false end
+    local priority = next_priority(queue)
+    local task = load_task(call('ZPOPMIN', ready_key(queue, priority))[1])
+    unlist(task, queue, priority)
+    claim(task, queue, token)
+  end
+  return true
+end

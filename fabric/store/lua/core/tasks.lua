@@ -1,0 +1,196 @@
+-- tasks: birth, waiting and end. `tasks.finish` is the only way to end, and it happens once.
+
+function tasks.cause(task, reason, message)
+  return {task_id = task.id, address = task.to, reason = reason, message = message}
+end
+
+local function count_open(task, change)
+  if not task.own then meta.open, meta_changed = meta.open + change, true end
+end
+
+function tasks.store_body(task, body)
+  task.size = #body
+  memory.count(#body)
+  call('SET', prefix .. 'body:' .. task.id, body)
+end
+
+function tasks.set_timer(task, state, due)
+  task.state, task.since, task.due = state, now, due
+  save(task)
+  call('ZADD', prefix .. 'timers', due, task.id)
+  notices.sweep_at(due)
+end
+
+-- Subtasks are found again within the scope that made them: one visit to one address.
+function tasks.scope(task)
+  return task.hop and task.hop .. task.to
+end
+
+-- A bound task ends with its parent and shares its deadline.
+local function adopt(task, parent, envelope, bound)
+  parent.children = call('RPUSH', prefix .. 'children:' .. parent.id, task.id)
+  save(parent)
+  task.parent, task.scope, task.sender = parent.id, tasks.scope(parent), envelope.sender or parent.to
+  if envelope.terms and envelope.terms.detach then
+    task.linked = true
+    return
+  end
+  local root = trees.root(parent)
+  task.root, task.depth = root.id, (parent.depth or 0) + (parent.hop or 0) + 1
+  task.conversation = task.conversation or parent.conversation
+  task.priority = task.priority or parent.priority
+  if not task.own then root.tasks = (root.tasks or 1) + 1 end
+  if bound then task.bound, task.deadline, parent.open = true, parent.deadline, (parent.open or 0) + 1 end
+end
+
+-- The record of a new task, not yet on its way.
+function tasks.create(envelope, parent, bound)
+  local task = {
+    id = envelope.id, to = envelope.to, key = envelope.key, sender = envelope.sender, trace = envelope.trace,
+    priority = envelope.priority, conversation = envelope.conversation, created = now,
+    own = envelope.kind ~= 'dispatch' and envelope.kind or nil,
+  }
+  if parent then adopt(task, parent, envelope, bound) end
+  save(task)
+  count_open(task, 1)
+  trees.hold(task)
+  return task
+end
+
+local function broadcast(task, envelope, subscribers)
+  local terms = envelope.terms or {}
+  for place, subscriber in ipairs(subscribers) do
+    local copy = {
+      kind = 'dispatch', id = string.sub(redis.sha1hex(task.id .. place), 1, 32), to = subscriber, body = envelope.body,
+      key = task.key, sender = task.sender, trace = task.trace,
+      terms = {delay = terms.delay, due = terms.due, lifetime = terms.lifetime, deadline = terms.deadline},
+    }
+    tasks.start(tasks.create(copy, task, false), copy)
+  end
+  tasks.finish(task, nil, cjson.encode(subscribers))
+end
+
+function tasks.start(task, envelope)
+  local subscribers = addresses.spec(task.to).subscribers
+  local terms, due = envelope.terms, nil
+  if terms then
+    task.budget = terms.budget
+    due = terms.due or terms.delay and now + terms.delay
+    local deadline = terms.deadline or terms.lifetime and now + terms.lifetime
+    -- An inherited deadline needs no timer: the parent's end reaches down.
+    if deadline and not (task.deadline and task.deadline <= deadline) then
+      task.deadline = deadline
+      call('ZADD', prefix .. 'deadlines', deadline, task.id)
+      notices.sweep_at(deadline)
+    end
+    if terms.once then
+      call('SET', prefix .. 'once:' .. terms.once, encode({task.id, terms.digest}), 'PX', 86400000)
+    end
+  end
+  if subscribers then return broadcast(task, envelope, subscribers) end
+  tasks.store_body(task, envelope.body)
+  if due and due > now then return tasks.set_timer(task, 'scheduled', due) end
+  mailbox.enter(task, envelope.body)
+end
+
+-- A refusal; or, if its idempotency key was used for the same request, nil and that task's id.
+function tasks.check(envelope)
+  local terms = envelope.terms
+  local earlier = terms and terms.once and call('GET', prefix .. 'once:' .. terms.once)
+  if not earlier then
+    return addresses.check(envelope.to, envelope.key)
+      or envelope.kind == 'forget' and not addresses.spec(envelope.to).stateful and refuse('stateless', envelope.to)
+  end
+  local id, digest = unpack(decode(earlier))
+  if digest ~= terms.digest then return refuse('conflict', id) end
+  return nil, id
+end
+
+local function clear_timer(task)
+  if not task.due then return end
+  call('ZREM', prefix .. 'timers', task.id)
+  task.due = nil
+end
+
+function tasks.wake(task)
+  clear_timer(task)
+  ready.add(task)
+end
+
+function tasks.cancel_children(task, reason)
+  if not task.open then return end
+  chores.add({job = 'cancel_children', id = task.id, next = 0, count = task.children, reason = reason, seq = meta.seq})
+end
+
+-- An ended task gives up its key only once no host runs it, so one key never runs twice at once.
+function tasks.vacate(task)
+  mailbox.leave(task)
+  trees.release(task)
+end
+
+function tasks.close_child(parent)
+  parent.open = parent.open > 1 and parent.open - 1 or nil
+  save(parent)
+end
+
+local function tell_waiters(task, body)
+  if task.watchers then
+    for _, process in ipairs(task.watchers) do events.send_outcome(process, task, body) end
+  end
+  local waiter = task.waiter and load_task(task.waiter)
+  if not waiter or is_ended(waiter) then return end
+  if waiter.host then
+    events.send_outcome(waiter.host, task, body)
+  elseif waiter.state == 'waiting' then
+    tasks.wake(waiter)
+  end
+end
+
+-- End with `causes` as a failure, or with `body` as a result.
+function tasks.finish(task, causes, body)
+  if is_ended(task) then return end
+  local reason = causes and causes[1].reason
+  task.state = not causes and 'done' or reason == 'cancelled' and 'cancelled' or 'failed'
+  task.ended, task.seq, task.causes, task.since = now, next_seq(), causes, nil
+  save(task)
+  count_open(task, -1)
+  if body then tasks.store_body(task, body) end
+  ready.remove(task)
+  clear_timer(task)
+  if task.deadline then call('ZREM', prefix .. 'deadlines', task.id) end
+
+  local parent = task.bound and load_task(task.parent)
+  if parent then tasks.close_child(parent) end
+  local ended_from_above = parent and reason == 'expired' and parent.deadline and parent.deadline <= now
+  if task.state == 'failed' and not task.own and not ended_from_above then trees.put_under_review(task) end
+
+  events.mark_end(task)
+  tell_waiters(task, body)
+  task.watchers, task.waiter, task.taken, task.receivers = nil, nil, nil, nil
+  tasks.cancel_children(task, reason == 'expired' and reason or 'cancelled')
+  if task.host then notices.send(task.host, {'revoke', task.id, task.run}) else tasks.vacate(task) end
+end
+
+function tasks.fail(task, reason, message)
+  tasks.finish(task, handoff.with_earlier(task, {tasks.cause(task, reason, message)}))
+end
+
+function tasks.expire(task)
+  tasks.fail(task, 'expired', 'its deadline passed')
+end
+
+-- Open a failed or cancelled task again at its first address. Its finished subtasks stay finished.
+function tasks.reopen(task, parent)
+  if task.host then hosts.drop(task) end
+  count_open(task, 1)
+  trees.hold(task)
+  trees.end_review(task)
+  task.bound, task.deadline = parent and task.bound, parent and task.bound and parent.deadline or nil
+  if task.bound then parent.open = (parent.open or 0) + 1 end
+  task.ended, task.seq, task.causes, task.withdrawn, task.reopened = nil, nil, nil, nil, next_seq()
+  if task.hop then call('UNLINK', prefix .. 'handoffs:' .. task.id) end
+  handoff.begin_visit(task, task.first or task.to)
+  task.hop, task.first, task.chain = nil, nil, nil
+  if not task.own then events.append(task, {kind = 'retry', text = 'started again'}) end
+  save(task)
+end

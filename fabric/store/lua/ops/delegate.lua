@@ -1,0 +1,130 @@
+-- delegate: a handler's request, under an id derived from what it asks for, so that a rerun finds it.
+-- Its own steps, sleeps, spends, limits and receipts of mail are subtasks too, served here with no host.
+-- With `awaits`, the parent's host is told of its end. Replies: 0 | a refusal (nothing written).
+
+local own = {}
+
+function own.step(task, envelope)
+  tasks.finish(task, nil, envelope.body)
+end
+
+function own.sleep(task, envelope)
+  local due = envelope.terms.due or now + (envelope.terms.delay or 0)
+  if due > now then tasks.set_timer(task, 'scheduled', due) else tasks.finish(task) end
+end
+
+function own.spend(task, envelope)
+  local excess = trees.spend(task, envelope.terms.amount)
+  if excess then tasks.fail(task, 'budget', excess) else tasks.finish(task) end
+end
+
+-- The log holds the latest grants that together fit the rate. A new one waits for those it pushes out.
+function own.limit(task, envelope)
+  local terms, key = envelope.terms, prefix .. 'rate:' .. envelope.to
+  local latest = call('LINDEX', key, -1)
+  local due, _, total = now, 0, 0
+  if latest then due, _, total = unpack(decode(latest)) end
+  due, total = math.max(due, now), total + terms.amount
+  while total > terms.rate do
+    local granted_at, amount = unpack(decode(call('LPOP', key)))
+    due, total = math.max(due, granted_at + terms.period), total - amount
+  end
+  call('RPUSH', key, encode({due, terms.amount, total}))
+  call('PEXPIRE', key, due - now + terms.period)
+  own.sleep(task, {terms = {due = due}})
+end
+
+function own.receive(task, _, parent)
+  receiving.ask(parent, task)
+end
+
+local function check_room(envelope, parent)
+  -- Mail on its way to a person is accepted work, and must drain.
+  if addresses.is_for_people(parent.to) then return nil end
+  if not addresses.is_for_people(envelope.to) and memory.is_over(memory.REFUSE_SUBTASKS, #envelope.body) then
+    return memory.refusal()
+  end
+  if not (envelope.terms and envelope.terms.detach) then return trees.check_growth(parent, 1) end
+end
+
+local function deserves_another_go(task, parent)
+  return task.causes and not task.linked and (task.withdrawn or task.seq < (parent.reopened or 0))
+end
+
+function ops.delegate(parent_id, run, envelope, awaits)
+  local parent = hosts.fenced(parent_id, run)
+  if not parent then return refuse('fenced') end
+  local task, serve = load_task(envelope.id), own[envelope.kind]
+  if task and not deserves_another_go(task, parent) then
+    return awaits and ops.await(parent_id, run, task.id) or 0
+  end
+
+  local refusal = not serve and (addresses.check(envelope.to, envelope.key) or not task and check_room(envelope, parent))
+  if refusal then return refusal end
+  if task then
+    tasks.reopen(task, parent)
+  else
+    local for_people = not serve and addresses.is_for_people(envelope.to)
+    local from_router = for_people and addresses.is_for_people(parent.to)
+    task = tasks.create(envelope, parent, from_router or not for_people)
+    task.has_fallback = from_router or nil
+    if task.linked then
+      -- A rerun must find a detached task, so it is kept while its parent is open.
+      task.pinned, parent.open = true, (parent.open or 0) + 1
+      trees.hold(task)
+    end
+  end
+  task.waiter = awaits and parent_id or nil
+  if serve then serve(task, envelope, parent) else tasks.start(task, envelope) end
+  return 0
+end
+
+-- await: tell the parent's host when its subtask ends. Replies: 0 | a refusal.
+function ops.await(parent_id, run, id)
+  if not hosts.fenced(parent_id, run) then return refuse('fenced') end
+  local task = load_task(id)
+  if not task then return refuse('gone', id) end
+  if is_ended(task) then
+    events.send_outcome(caller, task)
+  else
+    task.waiter = parent_id
+    save(task)
+    deadlock.check(task)
+  end
+  return 0
+end
+
+-- withdraw: the parent stopped waiting. With `cancel` its bound subtask ends; a rerun may start it again.
+function ops.withdraw(parent_id, run, id, cancel)
+  local parent, task = hosts.fenced(parent_id, run), load_task(id)
+  if not parent or not task then return 0 end
+  if task.waiter then
+    task.waiter = nil
+    save(task)
+  end
+  if not cancel or not task.bound then return 0 end
+  if is_ended(task) then
+    trees.end_review(task)
+  else
+    task.withdrawn = true
+    tasks.fail(task, 'cancelled', 'its parent stopped waiting')
+  end
+  return 0
+end
+
+-- journal: a chunk of what earlier runs of this visit asked for.
+-- Replies: {{id, address, seq of its end or 0, whether asking again restarts it, repeatable}...}, where to go on.
+function queries.journal(id, first)
+  local parent, entries = load_task(id), {}
+  local scope = parent and tasks.scope(parent)
+  for _, child_id in ipairs(parent and call('LRANGE', prefix .. 'children:' .. id, first, first + CHUNK - 1) or {}) do
+    local child = load_task(child_id)
+    if child and child.scope == scope then
+      local address = child.first or child.to
+      local spec = not child.own and addresses.spec(address)
+      local void, repeatable = deserves_another_go(child, parent) or false, spec and spec.repeatable or false
+      entries[#entries + 1] = {child_id, address, child.seq or 0, void, repeatable}
+    end
+  end
+  return {entries, first + CHUNK}
+end

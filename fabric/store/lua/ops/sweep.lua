@@ -1,0 +1,58 @@
+-- sweep: do a chunk of what time has made due. Every connected process sweeps, so none is needed.
+-- A notice tells the caller when to sweep next. Replies: Redis's time.
+
+local function each_due(name, handle)
+  local key = prefix .. name
+  for _, id in ipairs(call('ZRANGE', key, '-inf', now, 'BYSCORE', 'LIMIT', 0, CHUNK)) do
+    call('ZREM', key, id)
+    local task = load_task(id)
+    if task and not is_ended(task) then handle(task) end
+  end
+  local next_due = tonumber(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2])
+  if next_due then notices.sweep_at(next_due) end
+end
+
+local function on_timer(task)
+  task.due = nil
+  if task.own then
+    if task.own == 'forget' then call('HDEL', prefix .. 'state:' .. task.to, task.key) end
+    tasks.finish(task)
+  elseif task.state == 'scheduled' then
+    mailbox.enter(task)
+  else
+    ready.add(task)
+  end
+end
+
+function queries.sweep()
+  hosts.pulse()
+  hosts.reap()
+  each_due('deadlines', tasks.expire)
+  each_due('timers', on_timer)
+  breaker.tend()
+  memory.measure()
+  if trees.trim() then notices.sweep_at(now) end
+  chores.resume()
+  return now
+end
+
+-- advance: move the app's clock forward, for tests. Leases move with it. Replies: 0.
+function ops.advance(milliseconds)
+  meta.skew, meta.pulse, meta_changed, now = meta.skew + milliseconds, meta.pulse + milliseconds, true, now + milliseconds
+  for _, token in ipairs(call('ZRANGE', prefix .. 'leases', 0, -1)) do
+    call('ZINCRBY', prefix .. 'leases', milliseconds, token)
+  end
+  return 0
+end
+
+-- next_due: in how many milliseconds the next timer, deadline or probe is due. Replies: that | false.
+function queries.next_due()
+  local soonest_due = math.huge
+  for _, name in ipairs({'timers', 'deadlines'}) do
+    soonest_due = math.min(soonest_due, tonumber(call('ZRANGE', prefix .. name, 0, 0, 'WITHSCORES')[2]) or math.huge)
+  end
+  for _, name in ipairs(call('SMEMBERS', prefix .. 'ailing')) do
+    soonest_due = math.min(soonest_due, load_queue(name).probe_at or math.huge)
+  end
+  return soonest_due < math.huge and math.max(soonest_due - now, 0)
+end

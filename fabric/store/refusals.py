@@ -1,0 +1,46 @@
+"""The script's refusals, as the errors that users see."""
+
+import asyncio
+from typing import Any
+
+from reach_fabric.fabric.store.link import Link, Outage
+from reach_fabric.protocols.address import ROUTER
+from reach_fabric.protocols.errors import ReachError, Rejected, TaskGone
+from reach_fabric.protocols.wording import clip, suggest
+
+
+class OverBudget(ReachError):
+    """A tree has reached one of its limits."""
+
+
+_MESSAGES = {
+    "needs_key": "{} keeps state, so it needs a key: pass key=...",
+    "stateless": "{} keeps no state",
+    "conflict": "this idempotency key was already used for a different request (task {})",
+    "full": "Redis is nearly full ({}), so new work is refused until accepted work has drained. "
+    "Discard reviewed failures, or give Redis more memory.",
+    "no_app": "no app of this name is deployed on this Redis",
+}
+
+
+def is_trouble(verdict: Any) -> bool:
+    return isinstance(verdict, Outage) or (isinstance(verdict, dict) and "refused" in verdict)
+
+
+async def error_for(verdict: Any, link: Link) -> BaseException:
+    if isinstance(verdict, Outage):
+        return Rejected(verdict.message)
+    code, detail = verdict["refused"], verdict.get("detail", "")
+    if code == "unknown":
+        names = await link.call(("names",))
+        known = [name for name in names if name != ROUTER] if isinstance(names, list) else []
+        return Rejected(f"nothing has the address {clip(detail, 100)!r}. {suggest(detail, known)}")
+    if code == "gone":
+        return TaskGone(detail)
+    if code == "budget":
+        return OverBudget(detail)
+    if code == "fenced":
+        return asyncio.CancelledError("this handler no longer holds its task")
+    if code in _MESSAGES:
+        return Rejected(_MESSAGES[code].format(detail))
+    return ReachError(f"an operation failed inside Redis: {detail}")

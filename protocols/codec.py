@@ -1,0 +1,118 @@
+"""Values to JSON and back, validated by an annotation and held to the limits."""
+
+from array import array
+from itertools import accumulate
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import pydantic_core
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from reach_fabric.protocols.errors import Rejected
+from reach_fabric.protocols.limits import Limits
+from reach_fabric.protocols.wording import clip, explain
+
+T = TypeVar("T")
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_sorted_json = msgspec.json.Encoder(order="sorted", enc_hook=pydantic_core.to_jsonable_python).encode
+
+
+def nests_deeper(json: bytes, levels: int) -> bool:
+    structure = json.translate(None, _NOT_STRUCTURE)
+    if len(structure) <= levels:
+        return False
+    if b"\\" in json:
+        structure = json.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    brackets = b"".join(structure.split(b'"')[::2])
+    return max(accumulate(array("b", brackets.translate(_DEPTH_STEPS))), default=0) > levels
+
+
+class Codec(Generic[T]):
+    """`what` names the value in errors, as in "the payload for summarize"."""
+
+    def __init__(self, annotation: Any, what: str) -> None:
+        self.adapter: TypeAdapter[T] = TypeAdapter(annotation)
+        self.adapter.rebuild()
+        self.what = what
+        self._validator, self._serializer = self.adapter.validator, self.adapter.serializer
+
+    def validate(self, value: object) -> T:
+        try:
+            valid: T = self._validator.validate_python(value, by_name=True)
+        except ValidationError as error:
+            raise self._mismatch(error) from None
+        return valid
+
+    def dump(self, value: T, limits: Limits) -> str:
+        """The JSON of a validated value."""
+        try:
+            json = self._serializer.to_json(value, by_alias=False, round_trip=True, warnings="error")
+        except (ValueError, TypeError, RecursionError) as error:
+            raise self._not_json(error, limits) from None
+        if len(json) > limits.payload:
+            raise Rejected(
+                f"{self.what} is {len(json):,} bytes, over the limit of {limits.payload:,} (limits.payload). "
+                "Store it elsewhere and send a reference."
+            )
+        if nests_deeper(json, limits.nesting):
+            raise self._too_deep(limits)
+        if b"null" in json and self._has_nan(value):
+            raise Rejected(f"{self.what} is not JSON: it holds NaN or an infinity")
+        return json.decode()
+
+    def encode(self, value: object, limits: Limits) -> str:
+        return self.dump(self.validate(value), limits)
+
+    def decode(self, json: str) -> T:
+        try:
+            value: T = self._validator.validate_json(json, by_name=True)
+        except ValidationError as error:
+            raise self._mismatch(error) from None
+        return value
+
+    def canonical(self, value: T, json: str) -> bytes:
+        """The same bytes for equal values, however their dicts and sets are ordered."""
+        if json[0] not in "[{":
+            return json.encode()
+        try:
+            return _sorted_json(self._serializer.to_python(value, by_alias=False, round_trip=True))
+        except (TypeError, ValueError):
+            # Keys that are not strings, or a set that cannot be sorted.
+            return _sorted_json(pydantic_core.from_json(json))
+
+    def schema(self) -> dict[str, Any]:
+        """Its JSON schema, or one that allows anything if it has none."""
+        try:
+            return self.adapter.json_schema()
+        except PydanticUserError:
+            return {}
+
+    def holds_secrets(self) -> bool:
+        return (
+            b'"format":"password","' in (json := _sorted_json(self.schema())) and b'"writeOnly":true' in json
+        )
+
+    def _has_nan(self, value: T) -> bool:
+        """pydantic writes NaN as null, which would silently change the value."""
+        try:
+            plain = self._serializer.to_python(value, warnings=False)
+        except TypeError:
+            plain = self._serializer.to_python(value, warnings=False, mode="json")
+        exact = pydantic_core.to_json(plain, inf_nan_mode="constants", bytes_mode="hex", fallback=str)
+        if b"NaN" not in exact and b"Infinity" not in exact:
+            return False
+        return exact != pydantic_core.to_json(plain, inf_nan_mode="null", bytes_mode="hex", fallback=str)
+
+    def _mismatch(self, error: ValidationError) -> Rejected:
+        return Rejected(f"{self.what} does not fit its type: {explain(error)}")
+
+    def _too_deep(self, limits: Limits) -> Rejected:
+        return Rejected(f"{self.what} nests more than {limits.nesting} levels deep (limits.nesting)")
+
+    def _not_json(self, error: Exception, limits: Limits) -> Rejected:
+        if "depth exceeded" in str(error) or isinstance(error, RecursionError):
+            return self._too_deep(limits)
+        # pydantic's note on a wrong type goes on to quote the value.
+        return Rejected(f"{self.what} is not JSON: {clip(str(error).partition('input_value')[0], 300)}")

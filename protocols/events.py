@@ -1,0 +1,71 @@
+"""What a task shows of itself: its events and its status."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from reach_fabric.protocols.envelope import EventKind
+from reach_fabric.protocols.errors import Cause
+
+State = Literal["scheduled", "queued", "running", "waiting", "retrying", "done", "failed", "cancelled"]
+
+
+def instant(milliseconds: int) -> datetime:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC)
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    kind: EventKind
+    text: str
+    data: Any
+    task_id: str
+    agent: str
+    attempt: int
+    run: int
+    """Counts every start of a handler, also after a handoff, a `Retry` or a park, which spend no attempt."""
+    at: datetime
+    cursor: int
+    """Pass it as `after` to go on from here, with the same `tree`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    kind: Literal["subtask", "key", "slot", "actor", "breaker", "timer", "mail"]
+    address: str
+    task_id: str | None = None
+    """The subtask, or the holder of the key."""
+    until: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    id: str
+    state: State
+    address: str
+    """Where the task is now; `first_address` is where it was sent."""
+    first_address: str
+    key: str | None
+    attempt: int
+    parent_id: str | None
+    conversation: str
+    trace_id: str
+    created_at: datetime
+    started_at: datetime | None
+    since: datetime
+    """When it entered this state."""
+    deadline: datetime | None
+    waiting_for: list[Wait]
+    last_error: str | None
+    causes: list[Cause]
+    under_review: bool
+    spent: float
+    """What its tree has reserved, on a root."""
+
+
+@dataclass(frozen=True, slots=True)
+class TaskTree:
+    status: Status
+    milestones: list[Event]
+    """Its retries and handoffs."""
+    children: list["TaskTree"] = field(default_factory=list)
