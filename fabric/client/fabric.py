@@ -1,0 +1,117 @@
+"""A caller's view of a running app."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar, Unpack, overload
+
+from reach_fabric.fabric.agent import Agent
+from reach_fabric.fabric.client.sender import Request, Sender, target_of
+from reach_fabric.fabric.client.task import Task
+from reach_fabric.fabric.session import Session, settle_trouble
+from reach_fabric.fabric.store.link import settle
+from reach_fabric.fabric.target import plain_json
+from reach_fabric.protocols.envelope import Envelope
+from reach_fabric.protocols.errors import Rejected
+from reach_fabric.protocols.health import Overview
+from reach_fabric.protocols.identity import random_id
+from reach_fabric.protocols.options import Options, check_text
+
+P = TypeVar("P")
+R = TypeVar("R")
+
+
+class Fabric(Sender):
+    """Made by `app.run()`, `app.test()` or `connect()`."""
+
+    def __init__(self, session: Session, agents: Mapping[str, Agent[Any, Any]] | None = None) -> None:
+        self._session = session
+        # Where the agent is at hand, a payload sent to its name is checked before it is stored.
+        self._named = {
+            name: replace(agent.target, result=plain_json("the result"))
+            for name, agent in (agents or {}).items()
+        }
+
+    @property
+    def redis_url(self) -> str:
+        """For `connect` in another process."""
+        return self._session.store.link.url
+
+    @overload
+    async def tell(self, address: Agent[P, Any], payload: P, **options: Unpack[Options]) -> None: ...
+    @overload
+    async def tell(self, address: str, payload: object = None, **options: Unpack[Options]) -> None: ...
+    async def tell(self, address: object, payload: object = None, **options: Unpack[Options]) -> None:
+        """Send one way. Returns once the envelope is stored."""
+        await self._submit(self._request(address, payload, options))
+
+    @overload
+    def task(self, task_id: str) -> Task[Any]: ...
+    @overload
+    def task(self, task_id: str, agent: Agent[Any, R]) -> Task[R]: ...
+    def task(self, task_id: str, agent: Agent[Any, Any] | None = None) -> Task[Any]:
+        """A handle on a stored task. Name its agent to get a typed result rather than plain JSON."""
+        check_text("a task id", task_id, self._session.limits)
+        return Task(self._session, task_id, agent.target.result if agent else plain_json("the result"))
+
+    async def state(self, agent: Agent[Any, Any] | str, key: str) -> Any:
+        """The committed state of a key. A key with none gives the default, or None if `agent` is a name."""
+        limits = self._session.limits
+        stored = await self._session.store.state(
+            target_of(agent, limits).address, check_text("key", key, limits)
+        )
+        if isinstance(agent, Agent) and agent.state:
+            return agent.state.decode(stored) if stored else agent.policy.state()
+        return plain_json("the state").decode(stored or "null")
+
+    async def forget(self, agent: Agent[Any, Any] | str, key: str) -> None:
+        """Delete a key's state, once the tasks already queued for that key have ended."""
+        limits = self._session.limits
+        target = target_of(agent, limits)
+        envelope = Envelope("forget", random_id(), target.address, "null", check_text("key", key, limits))
+        await self._ask(Request(target, envelope, None, None))
+
+    async def review(self, limit: int = 100, skip: int = 0) -> list[Task[Any]]:
+        """The failures that are kept until each is replayed or discarded, oldest first."""
+        if limit < 1 or skip < 0:
+            raise Rejected("limit must be at least 1, and skip at least 0")
+        return [self.task(task_id) for task_id in await self._session.store.review(skip, limit)]
+
+    async def overview(self) -> Overview:
+        """Every agent and channel with its backlog and hosts, and the app's totals."""
+        return await self._session.store.overview()
+
+    def _request(self, address: object, payload: object, options: Mapping[str, Any]) -> Request:
+        if self._named and isinstance(address, str):
+            address = self._named.get(address, address)
+        request = super()._request(address, payload, options)
+        request.envelope.id = random_id()
+        request.hold_idempotency_key()
+        self._session.tracing.mark_send(request.envelope)
+        return request
+
+    async def _submit(self, request: Request) -> Task[Any]:
+        stored = self._session.loop.create_future()
+        self._session.store.post(request.envelope, False, partial(settle, stored))
+        return await self._task_for(request, await stored)
+
+    async def _task_for(self, request: Request, verdict: Any) -> Task[Any]:
+        task_id = request.envelope.id
+        if verdict != 0:
+            task_id = await self._session.store.confirmed(verdict, task_id, partial(self._submit, request))
+        return Task(self._session, task_id, request.target.result)
+
+    async def _ask(self, request: Request) -> Envelope:
+        session, task_id = self._session, request.envelope.id
+        ended = session.loop.create_future()
+        session.store.post(request.envelope, True, partial(settle_trouble, ended))
+        session.outcomes.add(task_id, ended)
+        try:
+            outcome = await ended
+        except BaseException:
+            session.outcomes.discard(task_id, ended)
+            raise
+        if isinstance(outcome, Envelope):
+            return outcome
+        session.outcomes.discard(task_id, ended)
+        return await (await self._task_for(request, outcome))._outcome()

@@ -1,0 +1,145 @@
+"""The capability registry: agents and channels as tools for a model."""
+
+import re
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from copy import deepcopy
+from functools import cached_property
+from typing import Any, Self, Unpack
+
+import msgspec
+import pydantic_core
+
+from reach_fabric.protocols.codec import Codec
+from reach_fabric.protocols.errors import Rejected
+from reach_fabric.protocols.identity import derived_id
+from reach_fabric.protocols.options import Options
+from reach_fabric.protocols.wording import clip, suggest
+
+CallTool = Callable[[str, str, bool, Any, Options], Awaitable[Any]]
+
+_LONGEST_NAME = 64
+
+
+class Description(msgspec.Struct):
+    """A tool as the registry stores it."""
+
+    name: str
+    address: str
+    description: str
+    parameters: dict[str, Any]
+    wrapped_in: str | None
+    """The one argument that carries a payload which is not an object."""
+    keyed: bool
+
+
+def tool_name(address: str) -> str:
+    """Both providers allow only letters, digits, '_' and '-' in ASCII, up to 64."""
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", address.replace(":", "_"))
+    if len(name) <= _LONGEST_NAME and name == address.replace(":", "_"):
+        return name
+    return f"{name[: _LONGEST_NAME - 7]}_{derived_id(address)[:6]}"
+
+
+def describe(address: str, description: str, parameter: str, payload: Codec[Any], keyed: bool) -> str:
+    """Both providers need an object at the top of the schema."""
+    schema, wrapped_in = payload.schema(), None
+    if schema.get("type") == "null":
+        schema, wrapped_in = {"type": "object", "properties": {}, "additionalProperties": False}, parameter
+    elif "properties" not in schema:
+        definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+        shape = {"properties": {parameter: schema}, "required": [parameter], "additionalProperties": False}
+        schema, wrapped_in = {"type": "object", **shape, **definitions}, parameter
+    described = Description(tool_name(address), address, description, schema, wrapped_in, keyed)
+    return msgspec.json.encode(described).decode()
+
+
+class Tool:
+    """Call it with the model's arguments by name."""
+
+    def __init__(self, described: Description, call: CallTool) -> None:
+        self.name, self.address, self.description = described.name, described.address, described.description
+        self.parameters = described.parameters
+        """The JSON schema of its arguments."""
+        self._described, self._call = described, call
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+    async def __call__(self, /, **arguments: Any) -> Any:
+        return await self.call(arguments)
+
+    async def call(self, arguments: Mapping[str, Any] | str, **options: Unpack[Options]) -> Any:
+        """`arguments` may be JSON text. Bad ones raise `Rejected`, in words that a model can act on."""
+        try:
+            given = (
+                pydantic_core.from_json(arguments or "{}") if isinstance(arguments, str) else dict(arguments)
+            )
+            given = pydantic_core.to_jsonable_python(given)
+        except (ValueError, TypeError) as error:
+            raise Rejected(f"the arguments for {self.name} are not JSON: {clip(str(error), 200)}") from None
+        if problem := next(self._validator.iter_errors(given), None):
+            # jsonschema's other messages quote the value, which must stay out of spans and logs.
+            names_only = problem.validator in ("required", "additionalProperties")
+            rule = (
+                problem.message
+                if names_only
+                else f"must satisfy {problem.validator}: {problem.validator_value}"
+            )
+            raise Rejected(f"bad arguments for {self.name}: at {problem.json_path}, {clip(rule, 300)}")
+        wrapped_in = self._described.wrapped_in
+        payload = given.get(wrapped_in) if wrapped_in else given
+        result = await self._call(self.name, self.address, self._described.keyed, payload, options)
+        return pydantic_core.to_jsonable_python(result)
+
+    @cached_property
+    def _validator(self) -> Any:
+        from jsonschema import Draft202012Validator
+
+        return Draft202012Validator(self.parameters)
+
+    def openai(self) -> dict[str, Any]:
+        """In the form of the Chat Completions API."""
+        function = {
+            "name": self.name,
+            "description": self.description,
+            "parameters": deepcopy(self.parameters),
+        }
+        return {"type": "function", "function": function}
+
+    def anthropic(self) -> dict[str, Any]:
+        return {"name": self.name, "description": self.description, "input_schema": deepcopy(self.parameters)}
+
+
+class Tools(Mapping[str, Tool]):
+    """Tools by name."""
+
+    def __init__(self, tools: Iterable[Tool]) -> None:
+        self._tools = {tool.name: tool for tool in sorted(tools, key=lambda tool: tool.name)}
+
+    @classmethod
+    def described(cls, stored: Iterable[str], call: CallTool) -> Self:
+        return cls(Tool(msgspec.json.decode(json, type=Description), call) for json in stored)
+
+    def __getitem__(self, name: str) -> Tool:
+        return self._tools[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tools)
+
+    def __len__(self) -> int:
+        return len(self._tools)
+
+    def only(self, *names: str) -> Self:
+        """Those of these tools that are up. A model given the result can call no others."""
+        return type(self)(tool for tool in self.values() if tool.name in names or tool.address in names)
+
+    async def call(self, name: str, arguments: Mapping[str, Any] | str, **options: Unpack[Options]) -> Any:
+        if name not in self:
+            raise Rejected(f"no tool called {clip(name, 100)!r} is up. {suggest(name, self)}")
+        return await self[name].call(arguments, **options)
+
+    def openai(self) -> list[dict[str, Any]]:
+        return [tool.openai() for tool in self.values()]
+
+    def anthropic(self) -> list[dict[str, Any]]:
+        return [tool.anthropic() for tool in self.values()]

@@ -1,0 +1,66 @@
+"""A channel adapter as an agent, so that retries, breakers and tracing are the same as for any other."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from reach_fabric.fabric.agent import Agent
+from reach_fabric.fabric.delivery.notice import conclude, message_for
+from reach_fabric.fabric.host.context import Context
+from reach_fabric.protocols.address import CHANNEL, PERSON, check_name
+from reach_fabric.protocols.channel import Channel, ChannelSettings, SendFailed, redact
+from reach_fabric.protocols.content import Delivery, DeliveryRecord
+from reach_fabric.protocols.outcomes import Permanent, Transient
+
+SEND_TIMEOUT = 900
+"""Seconds. Adapters bound their own sends; this stops one that does not."""
+
+
+class ChannelHandler:
+    def __init__(self, name: str, adapter: type[Channel[Any]], settings: ChannelSettings) -> None:
+        self._channel = adapter(name, settings)
+
+    async def __call__(self, ctx: Context, payload: Any) -> DeliveryRecord:
+        channel, delivery = self._channel, self._delivery(ctx, payload)
+        try:
+            provider_id = await channel.send(delivery)
+        except SendFailed as failure:
+            message = redact(f"{failure.kind}: {failure}", channel.settings)
+            if failure.kind in ("permanent", "refused"):
+                raise Permanent(message) from None
+            raise Transient(message, failure.retry_after) from None
+        except Exception as error:
+            # The traceback is dropped too, since it could quote a secret.
+            raise Transient(redact(f"{type(error).__name__}: {error}", channel.settings)) from None
+        record = DeliveryRecord(
+            id=delivery.id,
+            channel=channel.name,
+            person=delivery.person,
+            sent_at=datetime.now(UTC),
+            provider_id=None if provider_id is None else str(provider_id),
+        )
+        return conclude(ctx, record)
+
+    def _delivery(self, ctx: Context, payload: Any) -> Delivery:
+        if (ctx.sender or "").startswith(PERSON):
+            return Delivery.model_validate(payload)
+        message = message_for(ctx, payload)
+        if message.channels and self._channel.name not in message.channels:
+            raise Permanent(f"the message allows only these channels: {', '.join(message.channels)}")
+        return Delivery(
+            id=delivery_id(ctx), message=message, sender=ctx.sender, conversation=ctx.conversation
+        )
+
+    async def aclose(self) -> None:
+        await self._channel.aclose()
+
+
+def delivery_id(ctx: Context) -> str:
+    """The same on every retry and channel. A task handed from person to person tells each under its own."""
+    return f"{ctx.task_id}{len(ctx.handoffs):02x}" if ctx.handoffs else ctx.task_id
+
+
+def channel_agent(name: str, adapter: type[Channel[Any]], settings: ChannelSettings) -> Agent[Any, Any]:
+    address = CHANNEL + check_name(name, "a channel")
+    options = {"name": address, "concurrency": settings.concurrency, "attempts": settings.attempts}
+    options["timeout"] = SEND_TIMEOUT
+    return Agent(ChannelHandler, options, address=address, arguments=(name, adapter, settings))

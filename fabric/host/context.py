@@ -1,0 +1,259 @@
+"""What a handler can do besides return."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from itertools import count
+from typing import TYPE_CHECKING, Any, Generic, Unpack, overload
+
+from opentelemetry import trace
+from typing_extensions import TypeVar
+
+from reach_fabric.fabric.agent import Agent
+from reach_fabric.fabric.client.sender import Request, Sender
+from reach_fabric.fabric.client.task import Task
+from reach_fabric.fabric.client.views import result_of
+from reach_fabric.fabric.host.journal import current_step
+from reach_fabric.fabric.host.reporter import Reporter
+from reach_fabric.fabric.host.steps import run_step
+from reach_fabric.fabric.host.subtask import Subtask
+from reach_fabric.fabric.store.records import HandoffRecord
+from reach_fabric.fabric.target import plain_json
+from reach_fabric.fabric.telemetry.tracing import header_of
+from reach_fabric.protocols.envelope import Envelope, Priority, Terms
+from reach_fabric.protocols.errors import Rejected, TaskFailed
+from reach_fabric.protocols.identity import derived_id
+from reach_fabric.protocols.limits import Limits
+from reach_fabric.protocols.options import Options, When, check_amount, milliseconds
+from reach_fabric.protocols.wording import clip, suggest
+
+if TYPE_CHECKING:
+    from reach_fabric.fabric.host.attempt import Attempt
+
+S = TypeVar("S", default=Any)
+P = TypeVar("P")
+R = TypeVar("R")
+
+_LONGEST_NOTE = 10_000
+_COMMIT_PAYLOADS = 4
+"""The messages of one commit may together be this many times the largest payload."""
+
+
+class Context(Sender, Generic[S]):
+    """A plain function, in its thread, can use all of it that needs no `await`."""
+
+    state: S
+    """This key's state, for an agent declared with `state=`. Changes commit with the result."""
+
+    _told_bytes = 0
+    _receiving: frozenset[int] = frozenset()
+
+    def __init__(self, attempt: "Attempt") -> None:
+        self._attempt, self._session = attempt, attempt.session
+
+    @property
+    def task_id(self) -> str:
+        return self._attempt.envelope.id
+
+    @property
+    def address(self) -> str:
+        """Where the task is now."""
+        return self._attempt.envelope.to
+
+    @property
+    def key(self) -> str | None:
+        return self._attempt.envelope.key
+
+    @property
+    def attempt(self) -> int:
+        """1, plus this agent's failures and crashes on this task."""
+        return self._attempt.envelope.attempt
+
+    @property
+    def sender(self) -> str | None:
+        """The address of the agent that sent it, or None for a caller outside."""
+        return self._attempt.envelope.sender
+
+    @property
+    def conversation(self) -> str:
+        return self._attempt.envelope.conversation or self.task_id
+
+    @property
+    def priority(self) -> Priority:
+        return self._attempt.envelope.priority or "normal"
+
+    @property
+    def handoffs(self) -> tuple[HandoffRecord, ...]:
+        """Who had this task before, why each gave it up, and their last progress; the earliest first."""
+        return self._attempt.past.handoffs
+
+    @property
+    def limits(self) -> Limits:
+        return self._session.limits
+
+    def progress(self, text: str, *, fraction: float | None = None, **details: Any) -> None:
+        """Add a note to the task's events. `fraction` and `details` become its `data`."""
+        if fraction is not None:
+            details["fraction"] = check_amount("fraction", fraction)
+        body = plain_json("the progress").dump(details, self.limits) if details else None
+        text = clip(str(text), _LONGEST_NOTE)
+        self._report(Envelope("progress", body=body, text=text))
+        if self._attempt.span:
+            self._attempt.span.add_event("progress", {"text": text})
+
+    def emit(self, data: object) -> None:
+        """Add a token or any JSON value to the task's events."""
+        self._report(Envelope("data", body=plain_json("the emitted data").dump(data, self.limits)))
+
+    def _report(self, envelope: Envelope) -> None:
+        attempt = self._attempt
+        attempt.require_open()
+        if attempt.reporter is None:
+            attempt.reporter = Reporter(self._session.store, self._session.loop, attempt.envelope)
+        attempt.reporter.add(envelope)
+
+    @overload
+    def tell(self, address: Agent[P, Any], payload: P, **options: Unpack[Options]) -> None: ...
+    @overload
+    def tell(self, address: str, payload: object = None, **options: Unpack[Options]) -> None: ...
+    def tell(self, address: object, payload: object = None, **options: Unpack[Options]) -> None:
+        """Send one way, together with this handler's result: once if it succeeds, else not at all."""
+        attempt, limits = self._attempt, self.limits
+        self._require_outside_step("tell")
+        request = self._request(address, payload, options)
+        request.hold_idempotency_key()
+        tells = attempt.tells = attempt.tells or []
+        self._told_bytes += len(request.envelope.body or "")
+        if len(tells) >= limits.tells or self._told_bytes > _COMMIT_PAYLOADS * limits.payload:
+            raise Rejected(
+                f"one commit carries at most {limits.tells:,} messages (limits.tells) and "
+                f"{_COMMIT_PAYLOADS * limits.payload:,} bytes. Use ctx.submit, or split the work."
+            )
+        request.envelope.id = derived_id("tell", self.task_id, len(tells))
+        tells.append(request.envelope)
+
+    @overload
+    async def step(
+        self,
+        function: Callable[..., Awaitable[R]],
+        /,
+        *args: Any,
+        idempotency_key: str | None = None,
+        repeatable: bool = False,
+        returns: Any = None,
+        **kwargs: Any,
+    ) -> R: ...
+    @overload
+    async def step(
+        self,
+        function: Callable[..., R],
+        /,
+        *args: Any,
+        idempotency_key: str | None = None,
+        repeatable: bool = False,
+        returns: Any = None,
+        **kwargs: Any,
+    ) -> R: ...
+    async def step(
+        self,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        idempotency_key: str | None = None,
+        repeatable: bool = False,
+        returns: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Call `function` and store its result, which a rerun gets without calling it again.
+
+        The result has the function's return annotation, or `returns`; with neither it is plain JSON.
+        """
+        if not callable(function):
+            raise Rejected("a step is a function and its arguments: ctx.step(f, x), not ctx.step(f(x))")
+        return await run_step(self._attempt, function, args, kwargs, idempotency_key, repeatable, returns)
+
+    async def sleep(self, when: When) -> None:
+        """Wait with no slot. A rerun waits only for what is left of the time."""
+        delay, due = milliseconds("sleep", when)
+        await self._ask_store(
+            Envelope("sleep", to="timer:sleep", terms=Terms(delay=delay, due=due)), (delay, due)
+        )
+
+    async def spend(self, amount: float) -> None:
+        """Reserve part of the tree's budget, before running up the cost. Raises `TaskFailed` past it."""
+        terms = Terms(amount=check_amount("amount", amount))
+        await self._ask_store(Envelope("spend", to="budget:spend", terms=terms), float(amount))
+
+    async def limit(self, name: str, amount: int = 1) -> None:
+        """Wait, with no slot, until the named rate has room for `amount` calls or tokens."""
+        rates = self._session.settings.rates
+        if name not in rates:
+            raise Rejected(
+                f"no rate is called {name!r}; define it under `rates` in the config. {suggest(name, rates)}"
+            )
+        rate = rates[name]
+        if not isinstance(amount, int) or not 1 <= amount <= rate.amount:
+            raise Rejected(
+                f"amount must be a whole number from 1 to the {rate.amount:,} of {name}, not {amount!r}"
+            )
+        terms = Terms(amount=amount, rate=rate.amount, period=round(rate.per * 1000))
+        # A retry calls the provider again, so it needs a turn of its own; a resumption keeps its turn.
+        tries = self.attempt, self._attempt.past.deferrals
+        await self._ask_store(Envelope("limit", to=f"rate:{name}", terms=terms), (amount, *tries))
+
+    async def receive(self) -> Any:
+        """Take this key's next message. It shares this task's result, or keeps its turn if this task fails."""
+        attempt = self._attempt
+        self._require_outside_step("receive")
+        if self.key is None:
+            raise Rejected("receive takes the next message of a key, and this task has no key")
+        # A cancelled call leaves its place, and any message it got, to the next one.
+        place = next(place for place in count() if place not in self._receiving)
+        self._receiving |= {place}
+        journal, envelope = attempt.open_journal(), Envelope("receive", to="mail:receive")
+        try:
+            journal.name(envelope, b"", None, place)
+            outcome = await journal.ask(envelope, journal.find(envelope.id), cancels=False)
+        except BaseException:
+            self._receiving -= {place}
+            raise
+        message = result_of(outcome, attempt.host.target.payload)
+        attempt.received = [*(attempt.received or ()), envelope.id]
+        return message
+
+    async def _ask_store(self, envelope: Envelope, arguments: object) -> None:
+        journal = self._attempt.open_journal()
+        journal.name(envelope, repr(arguments).encode(), None)
+        outcome = await journal.ask(envelope, journal.find(envelope.id))
+        if outcome.causes:
+            raise TaskFailed(outcome.causes)
+
+    def _require_outside_step(self, name: str) -> None:
+        self._attempt.require_open()
+        if current_step.get():
+            raise Rejected(
+                f"ctx.{name} cannot be used inside a step, which a rerun skips: call it from the handler"
+            )
+
+    def _request(self, address: object, payload: object, options: Mapping[str, Any]) -> Request:
+        request = super()._request(address, payload, options)
+        envelope, own = request.envelope, self._attempt.envelope
+        if envelope.terms and envelope.terms.budget and not envelope.terms.detach:
+            raise Rejected("a budget belongs to a whole tree: set it on the root, or pass detach=True")
+        envelope.trace = header_of(trace.get_current_span()) if self._attempt.span else own.trace
+        return request
+
+    async def _ask(self, request: Request) -> Envelope:
+        journal, envelope = self._attempt.open_journal(), request.envelope
+        journal.name(envelope, request.canonical(), request.idempotency_key)
+        return await journal.ask(envelope, await journal.recall(envelope))
+
+    async def _submit(self, request: Request) -> Task[Any]:
+        journal, envelope = self._attempt.open_journal(), request.envelope
+        journal.name(envelope, request.canonical(), request.idempotency_key)
+        await journal.submit(envelope)
+        return Subtask(self._attempt, envelope.id, request.target.result)
+
+    async def _call_tool(self, name: str, address: str, keyed: bool, payload: Any, options: Options) -> Any:
+        """A model never chooses a key, which could reach another user's state."""
+        if keyed:
+            options = {"key": self.key, **options}
+        return await super()._call_tool(name, address, keyed, payload, options)

@@ -1,0 +1,160 @@
+"""One replica of an agent, a channel or the router: it takes claims and runs each as an attempt."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from reach_fabric.fabric.agent import Agent
+from reach_fabric.fabric.host.attempt import Attempt
+from reach_fabric.fabric.host.branches import follow_branches
+from reach_fabric.fabric.host.journal import Journal
+from reach_fabric.fabric.host.slots import LOOK_EVERY, Slots
+from reach_fabric.fabric.host.threads import Threads
+from reach_fabric.fabric.host.warden import Warden
+from reach_fabric.fabric.session import Session
+from reach_fabric.fabric.store.records import Claim
+from reach_fabric.fabric.telemetry.tracing import Tracing
+from reach_fabric.protocols.envelope import Envelope
+from reach_fabric.protocols.health import Heartbeat
+from reach_fabric.protocols.outcomes import Outcome
+
+_UNWINDING = 1.0
+"""Seconds that cancelled handlers get to clean up when a host stops."""
+
+
+class Host:
+    def __init__(self, agent: Agent[Any, Any], replica: str, url: str, app: str, tracing: Tracing) -> None:
+        """`replica` is the same in each life of one actor, so a new life can end the lease of the last."""
+        self.agent, self.target, self.state, self.is_async = agent, agent.target, agent.state, agent.is_async
+        self.session = Session(url, app, tracing, self, patient=True)
+        self.slots = Slots(agent.policy.concurrency, agent.policy.timeout, self._plan_adjustment)
+        self.threads = Threads()
+        self.heartbeat = Heartbeat(
+            agent.address, replica, socket.gethostname(), os.getpid(), self.slots.count
+        )
+        self.journals: dict[str, Journal] = {}
+        """Who waits for each subtask."""
+        self.stopping: dict[Attempt, None] = {}
+        """Handlers that were told to stop and have not."""
+        self._attempts: dict[tuple[str, int], Attempt] = {}
+        self._capacity = self.slots.count
+        self._is_leaving = self._has_hung_handlers = self._is_adjusting = False
+
+    @property
+    def token(self) -> str:
+        return self.session.store.link.token
+
+    @property
+    def is_idle(self) -> bool:
+        return all(attempt.is_idle() and not attempt.is_over for attempt in self._attempts.values())
+
+    async def start(self, on_unusable: Callable[[str], None]) -> None:
+        follow_branches(self.session.loop)
+        self.handler = self.agent.build()
+        await self.session.open()
+        try:
+            await self.session.store.join(self.heartbeat, self._capacity)
+        except BaseException:
+            await self.session.close()
+            raise
+        self._warden = Warden(self, on_unusable)
+
+    async def stop(self, patience: float) -> None:
+        """Let working handlers finish for a while, then give everything back at no attempt's cost."""
+        self._is_leaving = True
+        self._adjust()
+        await self._until(lambda: self.is_idle, patience)
+        for attempt in list(self._attempts.values()):
+            attempt.interrupt()
+        await self._until(lambda: not self._attempts, _UNWINDING)
+        self._warden.stop()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.session.store.evict(self.token, crashed=False), _UNWINDING)
+        await self.session.close()
+        if close := getattr(self.handler, "aclose", None):
+            await close()
+
+    @staticmethod
+    async def _until(condition: Callable[[], bool], patience: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience):
+                while not condition():
+                    await asyncio.sleep(LOOK_EVERY)
+
+    def on_claim(self, claim: Claim) -> None:
+        key = claim.envelope.id, claim.envelope.run
+        if key not in self._attempts:
+            self._attempts[key] = attempt = Attempt(self, claim)
+            if self._is_leaving:
+                attempt.interrupt()
+            attempt.start()
+
+    def on_ended(self, envelope: Envelope) -> None:
+        if journal := self.journals.get(envelope.id):
+            journal.on_ended(envelope)
+
+    def on_revoke(self, task_id: str, run: int) -> None:
+        if attempt := self._attempts.get((task_id, run)):
+            attempt.interrupt()
+
+    def resync(self, most: int | None) -> None:
+        self.session.store.resync()
+        for child_id in list(islice(self.journals, most)):
+            self.journals[child_id] = journal = self.journals.pop(child_id)
+            journal.ask_again(child_id)
+
+    def on_holding(self, claims: list[tuple[str, int, bool]]) -> None:
+        """Make the claims in memory match the store's, after notices may have been lost."""
+        wanted = {(task_id, run) for task_id, run, ended in claims if not ended}
+        for key in self._attempts.keys() - wanted:
+            self.on_revoke(*key)
+        for task_id, run, ended in claims:
+            if (task_id, run) not in self._attempts:
+                self.session.spawn(self._recover(task_id, run, ended))
+
+    async def _recover(self, task_id: str, run: int, ended: bool) -> None:
+        if claim := await self.session.store.claimed(task_id, run):
+            self.on_claim(claim)
+            if ended:
+                self.on_revoke(task_id, run)
+
+    def count(self, attempt: Attempt, outcome: Outcome, seconds: float) -> None:
+        if attempt.interruption:
+            self.stopping.pop(attempt, None)
+        if outcome.kind == "done":
+            self.heartbeat.succeeded += 1
+        elif outcome.kind in ("retry", "give_up", "fail"):
+            self.heartbeat.failed += 1
+        else:
+            return
+        self.heartbeat.seconds += seconds
+
+    def forget(self, attempt: Attempt) -> None:
+        self._attempts.pop((attempt.envelope.id, attempt.envelope.run), None)
+
+    def turn_work_away(self, has_hung_handlers: bool) -> None:
+        """Called from the warden's thread."""
+        if has_hung_handlers != self._has_hung_handlers:
+            self._has_hung_handlers = has_hung_handlers
+            self.session.loop.call_soon_threadsafe(self._adjust)
+
+    def _plan_adjustment(self) -> None:
+        if not self._is_adjusting:
+            self._is_adjusting = True
+            self.session.loop.call_soon(self._adjust)
+
+    def _adjust(self) -> None:
+        """Park what exceeds the limit of waiting handlers, and tell the store how much this host may hold."""
+        idle = self.slots.idle
+        for activity in list(islice(idle, max(len(idle) - self.session.limits.waiting, 0))):
+            if isinstance(activity, Attempt) and not activity.try_to_park():
+                idle[activity] = idle.pop(activity)
+        self._is_adjusting = False
+        capacity = 0 if self._is_leaving or self._has_hung_handlers else self.slots.count + len(idle)
+        if capacity != self._capacity:
+            self._capacity = capacity
+            self.session.store.set_capacity(self.agent.address, capacity)

@@ -1,0 +1,177 @@
+"""A handler's requests, named by what they ask for, so that a rerun finds them instead of repeating them."""
+
+import asyncio
+from contextvars import ContextVar
+from functools import partial
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any
+
+from reach_fabric.fabric.host.divergence import GROUP_DIGITS, Unclaimed
+from reach_fabric.fabric.host.failures import ending
+from reach_fabric.fabric.host.replay import Replay
+from reach_fabric.fabric.store.link import settle
+from reach_fabric.fabric.store.records import JournalEntry
+from reach_fabric.fabric.store.refusals import OverBudget
+from reach_fabric.protocols.envelope import Envelope
+from reach_fabric.protocols.errors import Cause, Rejected, TaskFailed
+from reach_fabric.protocols.identity import derived_id
+
+if TYPE_CHECKING:
+    from reach_fabric.fabric.host.attempt import Attempt
+
+current_step: ContextVar[str] = ContextVar("current_step", default="")
+"""Requests made inside a step are counted apart, since a rerun that finds the step skips them."""
+
+
+class Journal:
+    def __init__(self, attempt: "Attempt", earlier: list[JournalEntry]) -> None:
+        self._attempt, self._store = attempt, attempt.session.store
+        self._claim = attempt.envelope.id, attempt.envelope.run
+        self._replay = Replay(attempt, earlier)
+        self._unclaimed = Unclaimed(attempt, self._replay, earlier) if earlier else None
+        self._groups: dict[tuple[str, str], str] = {}
+        self._counts: dict[str, int] = {}
+        self._restarting: set[str] = set()
+        self._keyed_digests: dict[str, bytes] = {}
+
+    def name(
+        self, envelope: Envelope, arguments: bytes, idempotency_key: str | None, place: int | None = None
+    ) -> None:
+        """Give the envelope its id. Identical requests are told apart by their count, or by `place`."""
+        self._attempt.require_open()
+        scope = current_step.get(), envelope.to
+        group = self._groups.get(scope)
+        if group is None:
+            own = self._attempt.envelope
+            group = self._groups[scope] = derived_id(
+                own.id, self._attempt.past.hop, own.to, envelope.kind, *scope
+            )
+        digest = sha256(f"{group}{envelope.key!r}".encode() + arguments).digest()
+        if idempotency_key is None:
+            request = digest.hex()[:18]
+            if place is None:
+                place = self._counts[request] = self._counts.get(request, -1) + 1
+        else:
+            request, place = derived_id(group, idempotency_key)[:18], 0
+            if self._keyed_digests.setdefault(request, digest) != digest:
+                raise Rejected(
+                    f"this task already used that idempotency key for a different request to {envelope.to}"
+                )
+        envelope.id = f"{request}{place:06x}{group[:GROUP_DIGITS]}"
+
+    def find(self, child_id: str) -> JournalEntry | None:
+        return self._unclaimed.claim(child_id) if self._unclaimed else None
+
+    async def recall(self, envelope: Envelope, repeatable: bool = False) -> JournalEntry | None:
+        """What an earlier run left of this request. If that run asked for another, see to it first."""
+        unclaimed, entry = self._unclaimed, self.find(envelope.id)
+        if entry or not unclaimed or not (other := unclaimed.any_beside(envelope.id)):
+            return entry
+        if repeatable or other.repeatable:
+            unclaimed.decide(envelope.id, self._withdraw_dropped)
+        elif await unclaimed.dropped_beside(envelope.id):
+            self._attempt.interrupt(ending(self._attempt.envelope, "diverged", _divergence(envelope)))
+            self._attempt.require_open()
+        return None
+
+    def _withdraw_dropped(self, dropped: list[JournalEntry]) -> None:
+        for entry in dropped:
+            if self.find(entry.id):
+                self._store.withdraw(*self._claim, entry.id, cancel=True)
+
+    async def submit(self, envelope: Envelope) -> None:
+        await self.recall(envelope)
+        stored = self._attempt.session.loop.create_future()
+        self._store.delegate(*self._claim, envelope, False, partial(settle, stored))
+        await self._check(await stored)
+
+    async def ask(self, envelope: Envelope, entry: JournalEntry | None, *, cancels: bool = True) -> Envelope:
+        """Send a request, or find it, and wait for its end. With `cancels`, it ends if the wait does."""
+        if entry and entry.void:
+            # The earlier run stopped waiting at this point, and so may this one.
+            self._replay.pause()
+            self._replay.arrive(entry.seq, entry.id, None)
+            self._restarting.add(entry.id)
+            try:
+                await self._wait(entry.id, cancels=False)
+            finally:
+                self._restarting.discard(entry.id)
+        self._store.delegate(*self._claim, envelope, True, partial(self._on_verdict, envelope.id))
+        return await self._wait(envelope.id, cancels=cancels)
+
+    async def outcome(self, child_id: str) -> Envelope:
+        """Wait for the end of a request that is stored."""
+        self.follow(child_id)
+        return await self._wait(child_id, cancels=False)
+
+    def follow(self, child_id: str) -> None:
+        self._attempt.require_open()
+        self._store.await_child(*self._claim, child_id, partial(self._on_verdict, child_id))
+
+    def ask_again(self, child_id: str) -> None:
+        """The notice of its end may have been lost."""
+        if child_id not in self._restarting:
+            self._store.await_child(*self._claim, child_id)
+
+    def _on_verdict(self, child_id: str, verdict: Any) -> None:
+        if verdict != 0:
+            for future in self._replay.awaited.pop(child_id, ()):
+                settle(future, verdict)
+            self._replay.go_on()
+
+    def on_ended(self, outcome: Envelope) -> None:
+        self._replay.arrive(outcome.seq, outcome.id, outcome)
+
+    async def _wait(self, child_id: str, *, cancels: bool) -> Envelope:
+        attempt, awaited = self._attempt, self._replay.awaited
+        future = attempt.session.loop.create_future()
+        awaited.setdefault(child_id, []).append(future)
+        attempt.host.journals[child_id] = self
+        try:
+            outcome: Envelope = await attempt.wait(future)
+        except asyncio.CancelledError:
+            self._stop_waiting(child_id, future, cancels)
+            raise
+        finally:
+            if child_id not in awaited and attempt.host.journals.get(child_id) is self:
+                del attempt.host.journals[child_id]
+        if not isinstance(outcome, Envelope):
+            await self._check(outcome)
+        elif outcome.causes and not attempt.is_over:
+            # The handler has it now. If it lets it through, its own task is the one to review.
+            self._store.acknowledge_failure(child_id)
+        return outcome
+
+    def _stop_waiting(self, child_id: str, future: asyncio.Future[Any], cancels: bool) -> None:
+        others = [other for other in self._replay.awaited.pop(child_id, ()) if other is not future]
+        if others:
+            self._replay.awaited[child_id] = others
+        elif not self._attempt.is_over:
+            self._store.withdraw(*self._claim, child_id, cancel=cancels)
+            self._replay.pause()
+
+    async def _check(self, verdict: Any) -> None:
+        try:
+            await self._store.check(verdict)
+        except OverBudget as error:
+            own = self._attempt.envelope
+            raise TaskFailed([Cause(own.id, own.to, "budget", str(error), permanent=True)]) from None
+
+    def parkable_on(self) -> list[str]:
+        """The subtasks that would wake it, if the handler can be dropped now and run again later."""
+        return [] if self._unclaimed and self._unclaimed.is_deciding else list(self._replay.awaited)
+
+    def close(self) -> None:
+        """Branches that outlive the handler stop waiting. What they waited for is left to the store."""
+        for futures in self._replay.awaited.values():
+            for future in futures:
+                future.cancel()
+
+
+def _divergence(envelope: Envelope) -> str:
+    where = "ctx.step(..., repeatable=True)" if envelope.kind == "step" else "repeatable=True on that agent"
+    return (
+        f"this run asked {envelope.to} for something new and dropped what an earlier run had asked of it, "
+        "which could do the same work twice. Give the request an idempotency_key, or make its arguments "
+        f"inside ctx.step; if repeating it is harmless, set {where}."
+    )
