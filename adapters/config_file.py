@@ -37,10 +37,14 @@ _SLIPS = {
 _FieldPath = tuple[object, ...]
 
 
-def load_config(source: str | os.PathLike[str] | Mapping[str, Any] | None) -> Config:
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
+
+
+def load_config(source: ConfigSource, *, read_environment: bool = True) -> Config:
     """The config in a file or a mapping. None means ./reach.yaml if present, else an empty config.
 
-    Any fault is a `ConfigError` that shows no secret.
+    Any fault is a `ConfigError` that shows no secret. Without `read_environment`, a `${NAME}` in a channel
+    or an address stays as typed, and any other field that has one is left out.
     """
     if source is None:
         # A dangling link is a config that someone meant to be read.
@@ -50,7 +54,7 @@ def load_config(source: str | os.PathLike[str] | Mapping[str, Any] | None) -> Co
     else:
         origin = os.fspath(source)
         given = _read_file(origin)
-    return Config.parse(_Expander(origin).expand(given, ()), origin)
+    return Config.parse(_Expander(origin, read_environment).expand(given, ()), origin)
 
 
 def _read_file(origin: str) -> Any:
@@ -190,8 +194,9 @@ class _Expander:
     Aliases are shared until this copy, which makes it the place to bound what they expand to.
     """
 
-    def __init__(self, origin: str) -> None:
+    def __init__(self, origin: str, read_environment: bool) -> None:
         self._origin = origin
+        self._read_environment = read_environment
         self._values = 0
 
     def expand(self, value: Any, path: _FieldPath) -> Any:
@@ -201,13 +206,18 @@ class _Expander:
         if len(path) > _MAX_DEPTH:
             raise config_fault(self._origin, path[:3], _TOO_DEEP)
         match value:
-            case str() if "${" in value:
+            case str() if "${" in value and self._read_environment:
                 return _REFERENCE.sub(lambda reference: self._look_up(reference, path), value)
             case Mapping():
-                return {key: self.expand(item, (*path, key)) for key, item in value.items()}
+                fields = [(key, item) for key, item in value.items() if self._keeps(item, path)]
+                return {key: self.expand(item, (*path, key)) for key, item in fields}
             case list() | tuple():
                 return [self.expand(item, (*path, index)) for index, item in enumerate(value)]
         return value
+
+    def _keeps(self, value: Any, section: _FieldPath) -> bool:
+        is_unfilled = not self._read_environment and isinstance(value, str) and "${" in value
+        return not is_unfilled or "channels" in section[:1] or "addresses" in section[-1:]
 
     def _look_up(self, reference: re.Match[str], path: _FieldPath) -> str:
         if reference[0] == "$${":

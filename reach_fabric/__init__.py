@@ -1,0 +1,75 @@
+"""Durable mailboxes for AI agents and the people they work for."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from reach_fabric.app import App as App
+    from reach_fabric.fabric.agent import Agent as Agent
+    from reach_fabric.fabric.client.blocking import SyncFabric as SyncFabric
+    from reach_fabric.fabric.client.blocking import SyncTask as SyncTask
+    from reach_fabric.fabric.client.blocking import connect_sync as connect_sync
+    from reach_fabric.fabric.client.connect import connect as connect
+    from reach_fabric.fabric.client.fabric import Fabric as Fabric
+    from reach_fabric.fabric.client.task import Task as Task
+    from reach_fabric.fabric.client.tools import Tool as Tool
+    from reach_fabric.fabric.client.tools import Tools as Tools
+    from reach_fabric.fabric.host.context import Context as Context
+    from reach_fabric.protocols.channel import Channel as Channel
+    from reach_fabric.protocols.channel import ChannelSettings as ChannelSettings
+    from reach_fabric.protocols.channel import SendFailed as SendFailed
+    from reach_fabric.protocols.content import Delivery as Delivery
+    from reach_fabric.protocols.content import DeliveryRecord as DeliveryRecord
+    from reach_fabric.protocols.content import Message as Message
+    from reach_fabric.protocols.envelope import Budget as Budget
+    from reach_fabric.protocols.errors import Cause as Cause
+    from reach_fabric.protocols.errors import ConfigError as ConfigError
+    from reach_fabric.protocols.errors import ReachError as ReachError
+    from reach_fabric.protocols.errors import Rejected as Rejected
+    from reach_fabric.protocols.errors import TaskFailed as TaskFailed
+    from reach_fabric.protocols.errors import TaskGone as TaskGone
+    from reach_fabric.protocols.errors import Unconfirmed as Unconfirmed
+    from reach_fabric.protocols.events import Event as Event
+    from reach_fabric.protocols.events import Status as Status
+    from reach_fabric.protocols.events import TaskTree as TaskTree
+    from reach_fabric.protocols.outcomes import Handoff as Handoff
+    from reach_fabric.protocols.outcomes import Permanent as Permanent
+    from reach_fabric.protocols.outcomes import Retry as Retry
+    from reach_fabric.testing.kit import TestFabric as TestFabric
+else:
+    # Loaded on first use, so that the command line and each actor pay only for what they need.
+    _HOMES = {
+        "app": ["App"],
+        "fabric.agent": ["Agent"],
+        "fabric.client.blocking": ["SyncFabric", "SyncTask", "connect_sync"],
+        "fabric.client.connect": ["connect"],
+        "fabric.client.fabric": ["Fabric"],
+        "fabric.client.task": ["Task"],
+        "fabric.client.tools": ["Tool", "Tools"],
+        "fabric.host.context": ["Context"],
+        "protocols.channel": ["Channel", "ChannelSettings", "SendFailed"],
+        "protocols.content": ["Delivery", "DeliveryRecord", "Message"],
+        "protocols.envelope": ["Budget"],
+        "protocols.errors": [
+            "Cause",
+            "ConfigError",
+            "ReachError",
+            "Rejected",
+            "TaskFailed",
+            "TaskGone",
+            "Unconfirmed",
+        ],
+        "protocols.events": ["Event", "Status", "TaskTree"],
+        "protocols.outcomes": ["Handoff", "Permanent", "Retry"],
+        "testing.kit": ["TestFabric"],
+    }
+    __all__ = sorted(name for names in _HOMES.values() for name in names)
+
+    def __getattr__(name):
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{home}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

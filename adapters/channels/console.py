@@ -5,9 +5,7 @@ import sys
 
 from reach_fabric.protocols.channel import Channel, ChannelSettings, SendFailed
 from reach_fabric.protocols.content import Delivery
-
-# Control characters other than tab, line and paragraph separators, and overrides of text direction.
-_ACTS_ON_A_TERMINAL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+from reach_fabric.protocols.wording import inert
 
 
 class ConsoleChannel(Channel[ChannelSettings]):
@@ -31,8 +29,4 @@ class ConsoleChannel(Channel[ChannelSettings]):
         body = "\n\n".join(part for part in (message.title, message.plain) if part)
         # Only a header starts in the first column, so no text can pass for one.
         lines = [header, *(f"  | {line}".rstrip(" ") for line in re.split(r"\r?\n", body.rstrip("\r\n")))]
-        return "".join(f"{_inert(line)}\n" for line in lines)
-
-
-def _inert(line: str) -> str:
-    return _ACTS_ON_A_TERMINAL.sub(lambda found: found[0].encode("unicode_escape").decode(), line)
+        return "".join(f"{inert(line)}\n" for line in lines)

@@ -34,12 +34,19 @@ class ChannelPlan:
 
 def plan_channels(config: Config, own: _Adapters) -> dict[str, ChannelPlan]:
     """Every channel of an app by name, given its own adapters by type name. Raises `ConfigError`."""
+    plans = {
+        name: _plan(name, entry, own, config.origin) for name, entry in channel_entries(config, own).items()
+    }
+    check_addresses(config, plans)
+    return plans
+
+
+def channel_entries(config: Config, own: _Adapters) -> dict[str, ChannelConfig]:
+    """The configured channels, and those that exist without an entry."""
     entries = {**config.channels, **_entries_for_unused(config, own)}
     if any("console" in person.addresses for person in config.people.values()):
         entries.setdefault("console", ChannelConfig(type="console"))
-    plans = {name: _plan(name, entry, own, config.origin) for name, entry in entries.items()}
-    _check_addresses(config, plans)
-    return plans
+    return entries
 
 
 def _entries_for_unused(config: Config, own: _Adapters) -> dict[str, ChannelConfig]:
@@ -94,7 +101,7 @@ def _spelling_among(type_name: str, known: Iterable[str]) -> str | None:
     return type_name if type_name in alike else min(alike, default=None)
 
 
-def _check_addresses(config: Config, plans: Mapping[str, ChannelPlan]) -> None:
+def check_addresses(config: Config, plans: Mapping[str, ChannelPlan]) -> None:
     for person_id, person in config.people.items():
         for channel, address in person.addresses.items():
             path = ("people", person_id, "addresses", channel)

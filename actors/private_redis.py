@@ -1,0 +1,214 @@
+"""A Redis of the app's own: on disk, reachable by this user only, and gone when its owner is."""
+
+import asyncio
+import fcntl
+import logging
+import os
+import platform
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from urllib.parse import quote
+
+import psutil
+
+from reach_fabric.fabric.client.connect import URL_FILE
+from reach_fabric.protocols.errors import ConfigError
+
+logger = logging.getLogger("reach_fabric")
+
+_LONGEST_SOCKET_PATH = 100
+_LAST_OWNERS_EXIT = 30
+"""Seconds to wait for the Redis of a killed run to finish closing its files."""
+# The shell becomes the server, and a child of it ends the server once our end of the pipe closes.
+_TIED_TO_STDIN = 'exec 3<&0; (read _ <&3; kill $$) & exec "$@"'
+_INSTALL_COMMANDS = {
+    "brew": "brew install redis",
+    "apt-get": "sudo apt-get install redis-server",
+    "dnf": "sudo dnf install valkey",
+    "pacman": "sudo pacman -S valkey",
+    "apk": "sudo apk add redis",
+    "zypper": "sudo zypper install redis",
+}
+
+
+def find_server() -> str:
+    folders = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
+    for name in ("redis-server", "valkey-server"):
+        if found := shutil.which(name, path=folders):
+            return found
+    usual = (
+        _INSTALL_COMMANDS["brew"]
+        if platform.system() == "Darwin"
+        else "conda install -c conda-forge redis-server"
+    )
+    install = next((command for tool, command in _INSTALL_COMMANDS.items() if shutil.which(tool)), usual)
+    raise ConfigError(
+        f"no Redis server (7.0 or newer) is installed. Install one with `{install}`, "
+        "or set REACH_REDIS_URL to use one that runs elsewhere."
+    )
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[int]:
+    """The server inherits the lock, so a folder is free only when its last Redis has really gone."""
+    with (folder / "lock").open("a+") as lock:
+        give_up_at = time.monotonic() + _LAST_OWNERS_EXIT
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                lock.seek(0)
+                owner = lock.read().strip()
+                if (owner.isdigit() and _is_alive(int(owner))) or time.monotonic() > give_up_at:
+                    raise ConfigError(
+                        f"the data folder {folder} is in use by another run (process {owner}). "
+                        "Stop that run, reach it with connect(), or give this one another folder "
+                        "with data_dir= or REACH_DATA_DIR."
+                    ) from None
+                time.sleep(0.05)
+        lock.truncate(0)
+        lock.write(str(os.getpid()))
+        lock.flush()
+        yield lock.fileno()
+
+
+def has_data(folder: Path) -> bool:
+    return (folder / "redis").is_dir()
+
+
+def is_in_use(folder: Path) -> bool:
+    with (folder / "lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class PrivateRedis:
+    """Its methods block."""
+
+    process: subprocess.Popen[bytes]
+
+    def __init__(self, folder: Path, *, durable: bool = True) -> None:
+        self._folder, self._durable, self._cleanup = folder, durable, ExitStack()
+
+    def start(self) -> None:
+        self._server, folder = find_server(), self._folder
+        with ExitStack() as cleanup:
+            try:
+                # Only a folder of our own is closed to others: the user's may hold anything.
+                (own := folder / "redis").mkdir(parents=True, exist_ok=True)
+                own.chmod(0o700)
+                (own / ".gitignore").write_text("*\n")
+                self._lock = cleanup.enter_context(_locked(folder))
+            except OSError as error:
+                raise ConfigError(f"cannot use {folder} as the data folder: {error}") from None
+            self._socket = own / "socket"
+            if len(os.fsencode(self._socket)) > _LONGEST_SOCKET_PATH:
+                self._socket = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))) / "socket"
+            self.url = f"unix://{quote(str(self._socket))}"
+            cleanup.callback(self._end)
+            self.launch()
+            (folder / URL_FILE).write_text(self.url, "utf-8")
+            cleanup.callback((folder / URL_FILE).unlink, missing_ok=True)
+            self._cleanup = cleanup.pop_all()
+
+    def launch(self) -> None:
+        own = self._folder / "redis"
+        settings = {
+            "port": 0,
+            "unixsocket": self._socket,
+            "unixsocketperm": 600,
+            "dir": own,
+            "save": "",
+            "appendonly": "yes" if self._durable else "no",
+            "appendfsync": "always",
+            # At the default of 64 MB, a busy app would never stop rewriting its log.
+            "auto-aof-rewrite-min-size": "512mb",
+            "maxmemory": psutil.virtual_memory().total // 4,
+            "maxmemory-policy": "noeviction",
+        }
+        arguments = [word for name, value in settings.items() for word in (f"--{name}", str(value))]
+        with (own / "log").open("wb") as log:
+            self.process = subprocess.Popen(
+                ["sh", "-c", _TIED_TO_STDIN, "sh", self._server, *arguments],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                pass_fds=[self._lock],
+                start_new_session=True,
+            )
+        while not self._answers():
+            if self.process.poll() is not None:
+                last_lines = "\n".join((own / "log").read_text(errors="replace").splitlines()[-5:])
+                raise ConfigError(f"Redis could not start on {own}:\n{last_lines}")
+            time.sleep(0.005)
+
+    def _answers(self) -> bool:
+        """While it loads its data, it answers with an error."""
+        with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
+            probe.settimeout(1)
+            probe.connect(str(self._socket))
+            probe.sendall(b"PING\r\n")
+            return probe.recv(16).startswith(b"+PONG")
+        return False
+
+    def _end(self) -> None:
+        if process := getattr(self, "process", None):
+            process.terminate()
+            # The whole group, or its watcher would outlive it and signal a reused process id.
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_LAST_OWNERS_EXIT)
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, 9)
+            process.communicate()
+
+    def restart(self) -> None:
+        self._end()
+        self.launch()
+
+    def stop(self) -> None:
+        self._cleanup.close()
+
+
+async def _restart_when_dead(redis: PrivateRedis, stopping: asyncio.Event) -> None:
+    while True:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stopping.wait(), 0.1)
+            return
+        if redis.process.poll() is not None:
+            logger.warning("the private Redis died; starting it again")
+            try:
+                await asyncio.to_thread(redis.restart)
+            except ConfigError as error:
+                logger.error("%s", error)
+                await asyncio.sleep(2)
+
+
+@asynccontextmanager
+async def private_redis(folder: Path, *, durable: bool = True) -> AsyncIterator[PrivateRedis]:
+    redis, stopping = PrivateRedis(folder, durable=durable), asyncio.Event()
+    await asyncio.to_thread(redis.start)
+    keeper = asyncio.create_task(_restart_when_dead(redis, stopping))
+    try:
+        yield redis
+    finally:
+        stopping.set()
+        await keeper
+        await asyncio.to_thread(redis.stop)

@@ -1,0 +1,131 @@
+"""Ray for one run: the one this process already uses, a cluster, or a local one that stays on loopback."""
+
+import asyncio
+import logging
+import os
+import secrets
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, asynccontextmanager
+from typing import Any
+from unittest import mock
+
+import psutil
+
+from reach_fabric.actors.output import Relay
+from reach_fabric.protocols.errors import ConfigError
+
+_LOCAL_ENVIRONMENT = {
+    # Despite its name, this keeps Ray on loopback on Linux too, and skips its look-up of a route outside.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # Under `uv run`, every worker would otherwise build an environment of its own.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_MODE": "token",
+}
+# Ray reads its token once in a process, so every local run here uses the same.
+_TOKEN = secrets.token_hex(32)
+
+
+class RayRuntime:
+    """Shared by the runs of a process. Ray dies with the thread that started it, so it has one to itself."""
+
+    def __init__(self) -> None:
+        self.is_local = False
+        self.relay: Relay | None = None
+        """None if the program started Ray itself, and so has Ray's own handling of output."""
+        self._users = 0
+        self._cleanup = ExitStack()
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="reach-ray")
+
+    @asynccontextmanager
+    async def use(self, address: str | None) -> AsyncIterator["RayRuntime"]:
+        loop = asyncio.get_running_loop()
+        try:
+            await loop.run_in_executor(self._thread, self._enter, address)
+            yield self
+        finally:
+            await loop.run_in_executor(self._thread, self._leave)
+
+    def _enter(self, address: str | None) -> None:
+        self._users += 1
+        if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+            return
+        if address in (None, "local"):
+            self._start_local()
+        else:
+            self._join(address)
+
+    def _leave(self) -> None:
+        self._users = max(self._users - 1, 0)
+        if not self._users:
+            self.is_local, self.relay = False, None
+            self._cleanup.close()
+
+    def _join(self, address: str | None) -> None:
+        try:
+            self._init(address=address)
+        except (ConnectionError, ValueError) as error:
+            raise ConfigError(f"cannot join Ray at {address}: {error}") from None
+
+    def _init(self, **options: Any) -> None:
+        import ray
+
+        self.relay = Relay()
+        self._cleanup.enter_context(mock.patch("ray._private.worker.print_to_stdstream", self.relay))
+        self._cleanup.callback(ray.shutdown)
+        ray.init(logging_level=logging.ERROR, **options)
+
+    def _start_local(self) -> None:
+        environment = {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN), **_LOCAL_ENVIRONMENT}
+        for name, value in environment.items():
+            self._cleanup.callback(_restore, name, os.environ.get(name))
+            os.environ[name] = value
+        from ray._private import ray_constants
+
+        # If Ray was imported earlier, it has read those variables already.
+        for constant in ("ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"):
+            self._cleanup.enter_context(mock.patch.object(ray_constants, constant, False))
+        before = set(psutil.Process().children(recursive=True))
+        # The API server starts even with no dashboard, and probes cloud metadata addresses.
+        with mock.patch("ray._private.node.Node.start_api_server"):
+            self._init(address="local", include_dashboard=False)
+        self.is_local = True
+        self._guard(set(psutil.Process().children(recursive=True)) - before)
+
+    def _guard(self, started: set[psutil.Process]) -> None:
+        """Ray's agents would outlive a killed driver by a minute. A shell ends them when our pipe closes."""
+        agents = [str(process.pid) for process in started if _is_ray_agent(process)]
+        guard = subprocess.Popen(
+            ["sh", "-c", 'read _; kill -9 "$@"', "sh", *agents],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        # On a clean exit it goes first, before those process ids can be reused.
+        self._cleanup.callback(guard.communicate)
+        self._cleanup.callback(guard.kill)
+
+
+def _is_ray_agent(process: psutil.Process) -> bool:
+    """Each renames itself some time after it starts."""
+    try:
+        words = " ".join(process.cmdline()[:3])
+    except psutil.Error:
+        return False
+    return any(
+        mark in words for mark in ("ray::DashboardA", "ray::RuntimeEnv", "/agent.py", "/agent/main.py")
+    )
+
+
+def _restore(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
+
+
+runtime = RayRuntime()

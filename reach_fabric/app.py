@@ -1,0 +1,163 @@
+"""The app: a named set of agents, channels and schedules."""
+
+import inspect
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack, overload
+
+from reach_fabric.adapters.channels.function import Send, channel_of
+from reach_fabric.adapters.channels.registry import ChannelPlan, plan_channels
+from reach_fabric.adapters.config_file import ConfigSource, load_config
+from reach_fabric.fabric.agent import Agent, AgentOptions
+from reach_fabric.fabric.client.fabric import Fabric
+from reach_fabric.fabric.delivery.channel_agent import channel_agent
+from reach_fabric.fabric.host.context import Context
+from reach_fabric.fabric.plan import Plan
+from reach_fabric.fabric.routing.router import router_agent
+from reach_fabric.fabric.schedules import Recurrence
+from reach_fabric.fabric.store.settings import Settings
+from reach_fabric.protocols.address import check_name
+from reach_fabric.protocols.channel import Channel
+from reach_fabric.protocols.config import Config
+from reach_fabric.protocols.errors import ConfigError
+from reach_fabric.protocols.options import Options
+
+if TYPE_CHECKING:
+    from reach_fabric.testing.kit import TestFabric
+
+P = TypeVar("P")
+R = TypeVar("R")
+P_contra = TypeVar("P_contra", contravariant=True)
+R_co = TypeVar("R_co", covariant=True)
+AdapterT = TypeVar("AdapterT", bound=type[Channel[Any]] | Send)
+
+
+class _Handler(Protocol[P_contra, R_co]):
+    def __call__(self, ctx: Context[Any], payload: P_contra, /) -> R_co: ...
+
+
+class _AgentDecorator(Protocol):
+    @overload
+    def __call__(self, handler: type[_Handler[P, Awaitable[R]]], /) -> Agent[P, R]: ...
+    @overload
+    def __call__(self, handler: type[_Handler[P, R]], /) -> Agent[P, R]: ...
+    @overload
+    def __call__(self, handler: Callable[[Context[Any], P], Awaitable[R]], /) -> Agent[P, R]: ...
+    @overload
+    def __call__(self, handler: Callable[[Context[Any], P], R], /) -> Agent[P, R]: ...
+
+
+class App:
+    def __init__(self, name: str, config: ConfigSource = None) -> None:
+        """`config` is a path or a dict, read when the app runs. The default is reach.yaml, if present."""
+        self.name, self.config = check_name(name, "an app"), config
+        self.agents: dict[str, Agent[Any, Any]] = {}
+        self._adapters: dict[str, type[Channel[Any]]] = {}
+        self._recurrences: list[Recurrence] = []
+
+    @overload
+    def agent(
+        self, handler: type[_Handler[P, Awaitable[R]]], /, **options: Unpack[AgentOptions]
+    ) -> Agent[P, R]: ...
+    @overload
+    def agent(self, handler: type[_Handler[P, R]], /, **options: Unpack[AgentOptions]) -> Agent[P, R]: ...
+    @overload
+    def agent(
+        self, handler: Callable[[Context[Any], P], Awaitable[R]], /, **options: Unpack[AgentOptions]
+    ) -> Agent[P, R]: ...
+    @overload
+    def agent(
+        self, handler: Callable[[Context[Any], P], R], /, **options: Unpack[AgentOptions]
+    ) -> Agent[P, R]: ...
+    @overload
+    def agent(self, /, **options: Unpack[AgentOptions]) -> _AgentDecorator: ...
+    def agent(self, handler: Any = None, /, **options: Unpack[AgentOptions]) -> Any:
+        """Make an agent of an async function, a plain function or a class with `__call__`."""
+        if handler is None:
+            return lambda handler: self.agent(handler, **options)
+        agent: Agent[Any, Any] = Agent(handler, options)
+        earlier = self.agents.get(agent.name)
+        # Running a notebook's cell again defines the same agent anew.
+        if earlier and _origin(earlier.handler) != _origin(handler):
+            raise ConfigError(f"two agents are called {agent.name}. Give one another with name=...")
+        self.agents[agent.name] = agent
+        return agent
+
+    @overload
+    def channel(self, adapter: AdapterT, /, *, name: str | None = None) -> AdapterT: ...
+    @overload
+    def channel(self, /, *, name: str | None = None) -> Callable[[AdapterT], AdapterT]: ...
+    def channel(self, adapter: Any = None, /, *, name: str | None = None) -> Any:
+        """Add a channel type: a `Channel` subclass, or an async function that takes a `Delivery`."""
+        if adapter is None:
+            return lambda adapter: self.channel(adapter, name=name)
+        if not (inspect.isclass(adapter) or inspect.iscoroutinefunction(adapter)):
+            raise ConfigError("@app.channel takes a Channel subclass or an async function")
+        adapter_type: Any = adapter if inspect.isclass(adapter) else channel_of(adapter)
+        self._adapters[check_name(name or adapter.__name__, "a channel")] = adapter_type
+        return adapter
+
+    def schedule(
+        self,
+        address: Agent[Any, Any] | str,
+        payload: object = None,
+        *,
+        cron: str,
+        timezone: str = "UTC",
+        name: str | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        """Send `payload` at each time of a cron expression, once however many processes run."""
+        self._recurrences.append(Recurrence(address, payload, cron, timezone, name, options))
+
+    def run(
+        self,
+        redis_url: str | None = None,
+        ray_address: str | None = None,
+        data_dir: str | os.PathLike[str] | None = None,
+    ) -> AbstractAsyncContextManager[Fabric]:
+        """Deploy the app for the length of an `async with` block, which gets a `Fabric`.
+
+        With no addresses, here or in `REACH_REDIS_URL` and `RAY_ADDRESS`, it starts a private Redis in
+        `data_dir` (`REACH_DATA_DIR`, or .reach) and a local Ray.
+        """
+        from reach_fabric.actors.launch import launch
+
+        config = load_config(self.config)
+        plan = self._plan(config, self.agents, plan_channels(config, self._adapters))
+        return launch(plan, redis_url, ray_address, data_dir)
+
+    def test(
+        self, replace: Mapping[Any, Callable[..., Any]] | None = None, config: ConfigSource = None
+    ) -> "AbstractAsyncContextManager[TestFabric]":
+        """The real engine in this process, with no Ray, a throwaway Redis and every channel captured.
+
+        `replace` maps agents, or their names, to handlers that stand in for them.
+        """
+        from reach_fabric.testing.capture import Outbox, stand_ins
+        from reach_fabric.testing.kit import run_in_process
+
+        loaded = load_config(self.config if config is None else config, read_environment=False)
+        outbox = Outbox()
+        plan = self._plan(
+            loaded, stand_ins(self.agents, replace or {}), outbox.capture(loaded, self._adapters)
+        )
+        return run_in_process(plan, outbox)
+
+    def _plan(
+        self, config: Config, agents: Mapping[str, Agent[Any, Any]], channels: Mapping[str, ChannelPlan]
+    ) -> Plan:
+        hosted = [
+            *agents.values(),
+            *(channel_agent(c.name, c.adapter, c.settings) for c in channels.values()),
+        ]
+        if config.people:
+            hosted.append(router_agent(config.people))
+        settings = Settings(limits=config.limits, rates=config.rates, relaxed=config.durability == "relaxed")
+        schedules = [recurrence.checked(agents, config.limits) for recurrence in self._recurrences]
+        return Plan(self.name, settings, hosted, list(config.people), schedules)
+
+
+def _origin(handler: Any) -> tuple[object, object]:
+    return getattr(handler, "__module__", None), getattr(handler, "__qualname__", id(handler))

@@ -1,0 +1,140 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+cli = typer.Typer(
+    help="Durable mailboxes for AI agents and the people they work for.",
+    no_args_is_help=True,
+    add_completion=False,
+    # A traceback's local variables can hold secrets.
+    pretty_exceptions_enable=False,
+)
+
+TASK_FAILED, BAD_REQUEST, NOT_KNOWN, INTERRUPTED = 1, 2, 3, 130
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+RedisUrl = Annotated[
+    str | None,
+    typer.Option("--redis", metavar="URL", help="Default: REACH_REDIS_URL, or the data folder's own."),
+]
+DataDir = Annotated[Path | None, typer.Option("--data-dir", help="Default: REACH_DATA_DIR, or .reach.")]
+AppName = Annotated[str | None, typer.Option("--app", help="Needed if Redis holds several apps.")]
+
+
+def _finish(work: Coroutine[Any, Any, int], as_json: bool) -> None:
+    import asyncio
+
+    from reach_fabric.cli.output import show_error
+    from reach_fabric.protocols.errors import ReachError, TaskFailed, Unconfirmed
+
+    try:
+        code = asyncio.run(work)
+    except (ReachError, TimeoutError) as error:
+        show_error(error, as_json)
+        is_open = isinstance(error, Unconfirmed | TimeoutError)
+        code = TASK_FAILED if isinstance(error, TaskFailed) else NOT_KNOWN if is_open else BAD_REQUEST
+    except KeyboardInterrupt:
+        code = INTERRUPTED
+    raise typer.Exit(code)
+
+
+@cli.command()
+def demo(
+    folder: Annotated[
+        Path | None,
+        typer.Argument(exists=True, file_okay=False, help="Default: part of the standard library."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Review a folder with a team of agents, and kill one of them midway."""
+    from reach_fabric.cli.demo import run_demo
+
+    _finish(run_demo(folder, as_json), as_json)
+
+
+@cli.command()
+def run(
+    app: Annotated[str, typer.Argument(metavar="MODULE:APP", help="Such as newsroom:app, or newsroom.py.")],
+    redis: RedisUrl = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Default: RAY_ADDRESS, or a local Ray.")
+    ] = None,
+    data_dir: DataDir = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run an app until Ctrl-C."""
+    from reach_fabric.cli.run import serve
+
+    _finish(serve(app, redis, ray, data_dir, as_json), as_json)
+
+
+@cli.command()
+def ask(
+    address: Annotated[str, typer.Argument(help="An agent's name, person:ID, channel:NAME or topic:NAME.")],
+    payload: Annotated[str, typer.Argument(help="JSON, plain text, or - for standard input.")] = "null",
+    key: Annotated[str | None, typer.Option(help="Tasks with one key run in order.")] = None,
+    idempotency_key: Annotated[
+        str | None, typer.Option(help="Repeating it within a day repeats no work.")
+    ] = None,
+    priority: Annotated[str | None, typer.Option(help="critical, normal or bulk.")] = None,
+    deadline: Annotated[float | None, typer.Option(help="Seconds after which the task fails.")] = None,
+    timeout: Annotated[float | None, typer.Option(help="Seconds after which to stop waiting.")] = None,
+    text: Annotated[
+        bool, typer.Option("--text", help="Take the payload as text even if it reads as JSON.")
+    ] = False,
+    redis: RedisUrl = None,
+    data_dir: DataDir = None,
+    app: AppName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send a task, show its progress, and print its result."""
+    from reach_fabric.cli.ask import send_and_follow
+    from reach_fabric.cli.place import Place
+
+    given = sys.stdin.read() if payload == "-" else payload
+    options = {"key": key, "idempotency_key": idempotency_key, "priority": priority, "deadline": deadline}
+    _finish(
+        send_and_follow(Place(redis, data_dir, app), address, given, text, options, timeout, as_json), as_json
+    )
+
+
+@cli.command()
+def status(
+    task: Annotated[str | None, typer.Argument(help="A task's id. Default: the whole app.")] = None,
+    redis: RedisUrl = None,
+    data_dir: DataDir = None,
+    app: AppName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the agents and channels with their backlog, or what one task waits for."""
+    from reach_fabric.cli.place import Place
+    from reach_fabric.cli.status import show_status
+
+    _finish(show_status(Place(redis, data_dir, app), task, as_json), as_json)
+
+
+@cli.command()
+def trace(
+    task: Annotated[str, typer.Argument(help="A task's id.")],
+    everything: Annotated[
+        bool, typer.Option("--all", help="Do not fold subtasks that simply succeeded.")
+    ] = False,
+    redis: RedisUrl = None,
+    data_dir: DataDir = None,
+    app: AppName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a task's tree, with times, retries and handoffs."""
+    from reach_fabric.cli.place import Place
+    from reach_fabric.cli.trace import show_trace
+
+    _finish(show_trace(Place(redis, data_dir, app), task, everything, as_json), as_json)
+
+
+def main() -> None:
+    cli()

@@ -1,0 +1,39 @@
+"""Printing, for people and for programs. What users and agents wrote stays text."""
+
+import sys
+from datetime import timedelta
+from typing import Any
+
+import msgspec
+import pydantic_core
+from rich.console import Console
+
+from reach_fabric.protocols.errors import TaskFailed
+from reach_fabric.protocols.wording import inert
+
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+
+def print_json(value: Any, *, indent: int | None = None) -> None:
+    json = pydantic_core.to_json(value, indent=indent, fallback=msgspec.to_builtins).decode()
+    print(json, file=sys.__stdout__ if sys.stdout is sys.stderr else sys.stdout, flush=True)
+
+
+def lines_of(text: str) -> str:
+    return "\n".join(map(inert, text.split("\n")))
+
+
+def duration(span: timedelta) -> str:
+    seconds = span.total_seconds()
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 120 else str(timedelta(seconds=round(seconds)))
+
+
+def show_error(error: Exception, as_json: bool) -> None:
+    if not as_json:
+        return err.print(f"error: {lines_of(str(error))}", style="red")
+    details = {"reason": error.reason, "causes": error.causes} if isinstance(error, TaskFailed) else {}
+    task_id = getattr(error, "task_id", None)
+    return print_json({"error": type(error).__name__, "message": str(error), "task_id": task_id, **details})

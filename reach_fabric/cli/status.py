@@ -1,0 +1,75 @@
+"""`reach status`."""
+
+from datetime import UTC, datetime
+
+from rich.table import Table
+
+from reach_fabric.cli.output import duration, out, print_json
+from reach_fabric.cli.place import Place
+from reach_fabric.protocols.events import Status, Wait
+from reach_fabric.protocols.health import HealthTable, Overview
+from reach_fabric.protocols.wording import inert
+
+_SHOWN_FAILURES = 10
+_WAITS = {
+    "subtask": "its subtask {task_id} at {address}",
+    "key": "its key, which task {task_id} holds",
+    "slot": "a free slot at {address}",
+    "actor": "an actor of {address}; none is running",
+    "breaker": "{address}, which is down after repeated failures",
+    "timer": "a timer, until {until:%Y-%m-%d %H:%M:%S %Z}",
+    "mail": "the next message of its key",
+}
+
+
+def describe_wait(wait: Wait) -> str:
+    until = wait.until and wait.until.astimezone()
+    return inert(_WAITS[wait.kind].format(task_id=wait.task_id, address=wait.address, until=until))
+
+
+async def show_status(place: Place, task_id: str | None, as_json: bool) -> int:
+    async with place.open(even_if_stopped=True) as fabric:
+        if task_id:
+            status = await fabric.task(task_id).status()
+            print_json(status) if as_json else _show_task(status)
+            return 0
+        overview, health = await fabric.overview(), await fabric.health()
+        failures = [await task.status() for task in await fabric.review(_SHOWN_FAILURES)]
+    if as_json:
+        print_json({"overview": overview, "health": health, "oldest_under_review": failures})
+    else:
+        _show_app(overview, health, failures)
+    return 0
+
+
+def _show_task(status: Status) -> None:
+    ago = duration(datetime.now(UTC) - status.since)
+    out.print(
+        f"task {status.id} at {inert(status.address)}: {status.state} for {ago}, attempt {status.attempt}"
+    )
+    for wait in status.waiting_for:
+        out.print(f"  waits for {describe_wait(wait)}")
+    if status.last_error:
+        out.print(f"  last error: {inert(status.last_error)}")
+    if status.under_review:
+        out.print("  kept for review")
+
+
+def _show_app(overview: Overview, health: HealthTable, failures: list[Status]) -> None:
+    table = Table("address", "state", box=None, pad_edge=False)
+    for heading in ("actors", "ready", "running", "waiting", "success", "latency"):
+        table.add_column(heading, justify="right")
+    for queue in sorted(overview.queues, key=lambda queue: (":" in queue.address, queue.address)):
+        known = health.get(queue.address)
+        table.add_row(
+            queue.address,
+            "breaker open" if queue.tripped else "up" if queue.up else "not running",
+            *(f"{count:,}" for count in (len(queue.hosts), queue.ready, queue.running, queue.waiting)),
+            f"{known.success_rate:.0%}" if known and known.success_rate is not None else "-",
+            f"{known.latency * 1000:,.1f} ms" if known and known.latency is not None else "-",
+        )
+    out.print(table)
+    memory = f"{overview.memory_used / 2**20:,.0f} of {overview.memory_limit / 2**20:,.0f} MiB"
+    out.print(f"\n{overview.open:,} open tasks, {overview.review:,} failures to review; Redis uses {memory}")
+    for failure in failures:
+        out.print(f"  {failure.id} {inert(failure.first_address)}: {inert(failure.last_error or '')}")

@@ -1,0 +1,80 @@
+"""`reach trace`."""
+
+from collections import Counter
+from datetime import UTC, datetime
+
+from rich.text import Text
+from rich.tree import Tree
+
+from reach_fabric.cli.output import duration, out, print_json
+from reach_fabric.cli.place import Place
+from reach_fabric.cli.status import describe_wait
+from reach_fabric.protocols.events import TaskTree
+from reach_fabric.protocols.wording import clip, inert
+
+_UNFOLDED = 3
+_COLOURS = {"done": "green", "failed": "red", "cancelled": "yellow"}
+
+
+async def show_trace(place: Place, task_id: str, everything: bool, as_json: bool) -> int:
+    async with place.open(even_if_stopped=True) as fabric:
+        tree = await fabric.task(task_id).tree()
+    print_json(tree) if as_json else print_tree(tree, everything)
+    return 0
+
+
+def print_tree(tree: TaskTree, everything: bool = False) -> None:
+    out.print(f"task {tree.status.id}, trace {tree.status.trace_id}", style="dim")
+    out.print(_node(tree, tree.status.created_at, everything), soft_wrap=False)
+
+
+def _is_uneventful(tree: TaskTree) -> bool:
+    return tree.status.state == "done" and not tree.milestones and all(map(_is_uneventful, tree.children))
+
+
+def _label(tree: TaskTree, start: datetime) -> Text:
+    status = tree.status
+    end = status.since if status.state in _COLOURS else datetime.now(UTC)
+    times = f"at +{duration(status.created_at - start)}, took {duration(end - status.created_at)}"
+    if status.started_at and status.started_at > status.created_at:
+        times += f" (queued {duration(status.started_at - status.created_at)})"
+    name = inert(status.first_address + (f"[{clip(status.key, 40)}]" if status.key else ""))
+    return Text.assemble(
+        (name, "bold"), " ", (status.state, _COLOURS.get(status.state, "cyan")), (f" {times}", "dim")
+    )
+
+
+def _node(tree: TaskTree, start: datetime, everything: bool) -> Tree:
+    node, status = Tree(_label(tree, start)), tree.status
+    entries: list[tuple[datetime, Tree]] = []
+    for event in tree.milestones:
+        what = (
+            f"retry after attempt {event.attempt}:"
+            if event.kind == "retry"
+            else f"handoff from {event.agent}"
+        )
+        line = f"+{duration(event.at - start)} {what} {clip(event.text, 300)}"
+        entries.append((event.at, Tree(Text(inert(line), "yellow"))))
+    uneventful = Counter[str]()
+    for child in tree.children:
+        if not everything and _is_uneventful(child):
+            uneventful[child.status.first_address] += 1
+            if uneventful[child.status.first_address] > _UNFOLDED:
+                continue
+        entries.append((child.status.created_at, _node(child, start, everything)))
+    node.children += [entry for _, entry in sorted(entries, key=lambda timed: timed[0])]
+    for address, count in uneventful.items():
+        if count > _UNFOLDED:
+            node.add(
+                Text(
+                    f"and {count - _UNFOLDED:,} more at {inert(address)}, each done at its first attempt",
+                    "dim",
+                )
+            )
+    for wait in status.waiting_for:
+        if wait.kind != "subtask":
+            node.add(Text(f"waits for {describe_wait(wait)}", "cyan"))
+    if status.state == "failed":
+        cause = status.causes[0]
+        node.add(Text(inert(f"{cause.reason}: {clip(cause.message, 300)} (task {status.id})"), "red"))
+    return node
