@@ -200,7 +200,7 @@ class Context(Sender, Generic[S]):
         await self._ask_store(Envelope("limit", to=f"rate:{name}", terms=terms), (amount, *tries))
 
     async def receive(self) -> Any:
-        """Take this key's next message. It shares this task's result, or keeps its turn if this task fails."""
+        """Take this key's next message. It shares this task's result, or keeps its turn on a failure."""
         attempt = self._attempt
         self._require_outside_step("receive")
         if self.key is None:

@@ -1,0 +1,1 @@
+"""Reach Fabric beside its peers, in one run on one machine: `make bench`."""

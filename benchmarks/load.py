@@ -1,0 +1,60 @@
+"""The closed loop that drives every system alike, and checks every answer."""
+
+import asyncio
+import itertools
+import random
+import statistics
+import string
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+FAN_OUT = 8
+WARM_UP = 0.5
+
+Payload = dict[str, Any]
+Call = Callable[[int, Payload], Awaitable[Any]]
+"""Takes the caller's number and a payload."""
+
+_TEXTS = ["".join(random.Random(seed).choices(string.ascii_letters + " " * 10, k=950)) for seed in range(64)]
+
+
+def payload(number: int) -> Payload:
+    """About 1 KB of JSON, different for every call."""
+    return {"id": number, "text": _TEXTS[number % len(_TEXTS)], "tags": ["news", "draft"], "score": 0.75}
+
+
+def parts(whole: Payload) -> list[Payload]:
+    return [{**whole, "part": part} for part in range(FAN_OUT)]
+
+
+def merge(whole: Payload, answers: list[Payload]) -> Payload:
+    if answers != parts(whole):
+        raise AssertionError("a planner got wrong answers")
+    return whole
+
+
+@dataclass(frozen=True)
+class Figures:
+    rate: float
+    median_ms: float
+    p99_ms: float
+
+
+async def drive(call: Call, callers: int, seconds: float) -> Figures:
+    numbers, durations = itertools.count(), []
+    start = time.perf_counter() + WARM_UP
+    end = start + seconds
+
+    async def caller(own_number: int) -> None:
+        while (began := time.perf_counter()) < end:
+            sent = payload(next(numbers))
+            if await call(own_number, sent) != sent:
+                raise AssertionError("a wrong answer came back")
+            if start <= (ended := time.perf_counter()) < end:
+                durations.append((ended - began) * 1000)
+
+    await asyncio.gather(*map(caller, range(callers)))
+    percentiles = statistics.quantiles(durations, n=100)
+    return Figures(len(durations) / seconds, percentiles[49], percentiles[98])

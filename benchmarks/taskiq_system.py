@@ -1,0 +1,38 @@
+"""taskiq's workers, and its calls at a given polling interval."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager
+
+from benchmarks.load import Call, payload
+
+POLLS = {1: (0, 0.0005, 0.001, 0.002), 32: (0.02, 0.04, 0.08, 0.16), 256: (0.02, 0.04, 0.08, 0.16)}
+"""The intervals to try for each number of callers. The best one is used."""
+
+
+def _end(worker: subprocess.Popen[bytes]) -> None:
+    os.killpg(worker.pid, signal.SIGKILL)
+    worker.wait()
+
+
+@asynccontextmanager
+async def calls(redis_url: str) -> AsyncIterator[Callable[[str, float], Call]]:
+    os.environ["BENCH_REDIS_URL"] = redis_url
+    from benchmarks import taskiq_tasks as tasks
+
+    def call(workload: str, poll: float) -> Call:
+        if workload == "tree":
+            return lambda _, payload: tasks.ask(tasks.planner, poll, payload, poll)
+        return lambda _, payload: tasks.ask(tasks.echo, poll, payload)
+
+    with ExitStack() as workers:
+        for broker in ("echo_broker", "planner_broker"):
+            command = [sys.executable, "-m", "taskiq", "worker", f"benchmarks.taskiq_tasks:{broker}"]
+            command += ["--workers=1", "--max-async-tasks=256", "--max-prefetch=256", "--log-level=ERROR"]
+            workers.callback(_end, subprocess.Popen([*command, "--no-parse"], start_new_session=True))
+        await asyncio.wait_for(call("tree", 0.05)(0, payload(0)), 60)
+        yield call
