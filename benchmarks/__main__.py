@@ -29,8 +29,12 @@ async def main() -> bool:
     # Not under /tmp, which may be in memory, where a disk sync costs nothing.
     with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as folder:
         async with private_redis(Path(folder).absolute()) as redis:
-            version = (await ask_once(redis.url, "INFO", "server")).split(b"redis_version:")[1].split()[0].decode()
-            print(f"{os.cpu_count()} cores, Python {platform.python_version()}, Redis {version}, appendfsync always")
+            version = (
+                (await ask_once(redis.url, "INFO", "server")).split(b"redis_version:")[1].split()[0].decode()
+            )
+            print(
+                f"{os.cpu_count()} cores, Python {platform.python_version()}, Redis {version}, appendfsync always"
+            )
             met = True
             if workloads := [WORKLOADS[name] for name in arguments.workloads if name in WORKLOADS]:
                 comparison = Comparison(redis.url, workloads, arguments.seconds)
@@ -39,7 +43,9 @@ async def main() -> bool:
                     await comparison.run_round()
                 met = comparison.report()
             if "waiting" in arguments.workloads:
-                met &= await waiting.measure(redis.url, arguments.waiting, arguments.seconds, arguments.rounds)
+                met &= await waiting.measure(
+                    redis.url, arguments.waiting, arguments.seconds, arguments.rounds
+                )
             return met
 
 

@@ -91,7 +91,9 @@ class Comparison:
                         for poll in taskiq_system.POLLS[workload.callers]
                     }
                     self._polls[name] = (min if workload.is_latency else max)(trials, key=trials.__getitem__)
-                self._peer[name].append(await drive(call(name, self._polls[name]), workload.callers, self._seconds))
+                self._peer[name].append(
+                    await drive(call(name, self._polls[name]), workload.callers, self._seconds)
+                )
 
     def report(self) -> bool:
         """Print the medians over the rounds. Returns whether every target was met."""
@@ -104,12 +106,19 @@ class Comparison:
             met = ratio <= workload.target if workload.is_latency else ratio >= workload.target
             all_met &= met
             unit, form = ("ms", "10.2f") if workload.is_latency else ("/s", "10,.0f")
-            medians = "".join(format(statistics.median(map(workload.figure, runs)), form) for runs in (ours, peer))
-            bound = f"{'<=' if workload.is_latency else '>='} {workload.target:g} {'met' if met else 'MISSED'}"
+            medians = "".join(
+                format(statistics.median(map(workload.figure, runs)), form) for runs in (ours, peer)
+            )
+            bound = (
+                f"{'<=' if workload.is_latency else '>='} {workload.target:g} {'met' if met else 'MISSED'}"
+            )
             spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
             print(f"{workload.name + ' ' + unit:16}{medians}{ratio:8.2f}  {spread:18}{bound}")
             if workload.is_latency:
                 tails = "".join(f"{statistics.median(f.p99_ms for f in runs):10.2f}" for runs in (ours, peer))
                 print(f"{'  p99 ms':16}{tails}")
-        print("taskiq polls its results every", {name: f"{poll * 1000:g} ms" for name, poll in self._polls.items()})
+        print(
+            "taskiq polls its results every",
+            {name: f"{poll * 1000:g} ms" for name, poll in self._polls.items()},
+        )
         return all_met

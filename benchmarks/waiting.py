@@ -46,7 +46,11 @@ async def measure(redis_url: str, count: int, seconds: float, rounds: int) -> bo
         half, whole = await _fill(fabric, 0, count // 2), await _fill(fabric, count // 2, count)
         after = await _rate(fabric, seconds, rounds)
     met = whole <= MOST_MEMORY and after / before >= LEAST_RATE_KEPT
-    print(f"\nhost memory with {count // 2:,} and {count:,} tasks waiting: {half / 1e6:.0f} and {whole / 1e6:.0f} MB")
-    print(f"asks/s with none and with all waiting: {before:,.0f} and {after:,.0f}, a ratio of {after / before:.2f}")
+    print(
+        f"\nhost memory with {count // 2:,} and {count:,} tasks waiting: {half / 1e6:.0f} and {whole / 1e6:.0f} MB"
+    )
+    print(
+        f"asks/s with none and with all waiting: {before:,.0f} and {after:,.0f}, a ratio of {after / before:.2f}"
+    )
     print(f"target: at most 1 GB and a ratio of at least {LEAST_RATE_KEPT}: {'met' if met else 'MISSED'}")
     return met

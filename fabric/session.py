@@ -79,7 +79,7 @@ class Session:
         await self.store.close()
         for waiters in (self.outcomes, self.stirs):
             for task_id in list(waiters):
-                waiters.wake(task_id, Outage("the fabric was closed while this waited", sent=False))
+                waiters.wake(task_id, {"refused": "closed", "detail": task_id})
 
     def spawn(self, chore: Coroutine[Any, Any, None]) -> None:
         """Run in the background, as no part of whichever handler caused it."""

@@ -97,6 +97,17 @@ async def test_the_graph_uses_a_named_endpoint_and_nests_its_nodes_in_the_trace(
     assert agents_above(spans, "invoke_agent orders") == ["support > orders"]
 
 
+async def test_the_reader_starts_over_after_a_cut_stream_and_both_calls_are_in_the_trace(run_example):
+    output, spans = await run_example("streaming")
+
+    assert output.splitlines() == [
+        "<stand-in answer to: Explain the actor",
+        "[cut off, starting over]",
+        "<stand-in answer to: Explain the actor model in three sentences.>",
+    ]
+    assert agents_above(spans, "ChatCompletion") == ["chat", "chat"]
+
+
 @pytest.fixture
 async def model(monkeypatch):
     """The stand-in's answers, from a server that keeps each request and answers while `open` is set."""
@@ -227,3 +238,28 @@ async def test_a_model_call_in_flight_keeps_the_slot_while_another_branch_waits(
         await other.result(PATIENCE)
         slow.release.set()
         await busy.result(PATIENCE)
+
+
+@pytest.mark.parametrize(
+    ("held", "result", "asks"),
+    [
+        (research.Researcher, research.Finding(answer="", caveats=[]), 2),
+        (research.Writer, research.Report(title="<stand-in title>", paragraphs=[]), 1),
+    ],
+    ids=["during research", "during writing"],
+)
+async def test_a_restarted_planner_repeats_no_finished_model_call(model, held, result, asks):
+    slow = Slow(result)
+
+    async with research.app.test(replace={held: slow.handle}) as fabric:
+        task = await fabric.submit(research.Planner, "floods")
+        await take(slow.asked, asks)
+        await fabric.restart()
+        slow.release.set()
+        assert (await task.result(PATIENCE)).title == "<stand-in title>"
+        assert len({event.run async for event in task.events() if event.kind == "progress"}) == 2
+
+    requests = [request.json["messages"] for request in await take(model.received, model.received.qsize())]
+    planning = [messages for messages in requests if messages[1]["content"] == "floods"]
+    assert [messages[-1]["role"] for messages in planning] == ["user", "tool"]
+    assert len(requests) == len(planning) + 3 - asks

@@ -37,6 +37,8 @@ async def error_for(verdict: Any, link: Link) -> BaseException:
         return Rejected(f"nothing has the address {clip(detail, 100)!r}. {suggest(detail, known)}")
     if code == "gone":
         return TaskGone(detail)
+    if code == "closed":
+        return ReachError(f"the fabric was closed while it waited for task {detail}, which goes on")
     if code == "budget":
         return OverBudget(detail)
     if code == "fenced":

@@ -12,6 +12,12 @@ from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.wording import inert
 
 
+class StillOpen(TimeoutError):
+    def __init__(self, task_id: str) -> None:
+        super().__init__(f"task {task_id} has not ended yet, and goes on")
+        self.task_id = task_id
+
+
 def read_payload(given: str, as_text: bool) -> Any:
     if as_text:
         return given
@@ -46,7 +52,7 @@ async def send_and_follow(
                             err.print(f"{event.agent} {event.kind}: {inert(event.text)}", style="dim")
                 result = await task.result()
         except TimeoutError:
-            raise TimeoutError(f"task {task.id} has not ended yet, and goes on") from None
+            raise StillOpen(task.id) from None
     if as_json:
         print_json({"task_id": task.id, "result": result})
     elif isinstance(result, str):

@@ -23,6 +23,10 @@ function memory.count(bytes)
   meta.unmeasured, meta_changed = meta.unmeasured + bytes + RECORD_OVERHEAD, true
 end
 
+function memory.count_freed(bytes)
+  meta.used, meta_changed = math.max(meta.used - bytes - RECORD_OVERHEAD, 0), true
+end
+
 function memory.is_over(share, more)
   local function over() return meta.room > 0 and meta.used + meta.unmeasured + more > meta.room * share end
   if not measured and (meta.unmeasured > MEASURE_EVERY or over()) then memory.measure() end

@@ -35,7 +35,7 @@ function ready.claim_notice(task, body, whole)
   local past
   if task.run > 1 or task.hop or task.linked then
     past = {
-      hop = task.hop, children = task.children, crashes = task.crashes, deferrals = task.deferrals,
+      hop = task.hop or 0, children = task.children, crashes = task.crashes, deferrals = task.deferrals,
       lost = task.lost, linked = task.linked, handoffs = task.hop and load_list('handoffs:' .. id, 0, -1),
     }
   end

@@ -30,7 +30,7 @@ end
 local function adopt(task, parent, envelope, bound)
   parent.children = call('RPUSH', prefix .. 'children:' .. parent.id, task.id)
   save(parent)
-  task.parent, task.scope, task.sender = parent.id, tasks.scope(parent), envelope.sender or parent.to
+  task.parent, task.scope, task.sender = parent.id, tasks.scope(parent), parent.to
   if envelope.terms and envelope.terms.detach then
     task.linked = true
     return
@@ -46,7 +46,7 @@ end
 -- The record of a new task, not yet on its way.
 function tasks.create(envelope, parent, bound)
   local task = {
-    id = envelope.id, to = envelope.to, key = envelope.key, sender = envelope.sender, trace = envelope.trace,
+    id = envelope.id, to = envelope.to, key = envelope.key, trace = envelope.trace,
     priority = envelope.priority, conversation = envelope.conversation, created = now,
     own = envelope.kind ~= 'dispatch' and envelope.kind or nil,
   }
@@ -62,10 +62,12 @@ local function broadcast(task, envelope, subscribers)
   for place, subscriber in ipairs(subscribers) do
     local copy = {
       kind = 'dispatch', id = string.sub(redis.sha1hex(task.id .. place), 1, 32), to = subscriber, body = envelope.body,
-      key = task.key, sender = task.sender, trace = task.trace,
+      key = task.key, trace = task.trace,
       terms = {delay = terms.delay, due = terms.due, lifetime = terms.lifetime, deadline = terms.deadline},
     }
-    tasks.start(tasks.create(copy, task, false), copy)
+    local created = tasks.create(copy, task, false)
+    created.sender = task.sender
+    tasks.start(created, copy)
   end
   tasks.finish(task, nil, cjson.encode(subscribers))
 end

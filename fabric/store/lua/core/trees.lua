@@ -77,12 +77,12 @@ local function delete(task)
   if task.children then
     call('RPUSH', prefix .. 'trash', encode({task.id, task.root or task.id}))
   end
+  memory.count_freed(task.size or 0)
   records.delete_task(task)
 end
 
 -- Delete a chunk of what is old, or of what is a minute old when room is short. Returns whether more is due.
 function trees.trim()
-  local age = memory.is_over(memory.TRIM, 0) and MINUTE or settings.retention
   local budget = 2 * CHUNK
   while budget > 0 do
     local entry = call('LINDEX', prefix .. 'trash', 0)
@@ -98,6 +98,7 @@ function trees.trim()
     else
       local id = call('LINDEX', prefix .. 'finished', 0)
       local root = id and load_task(id)
+      local age = memory.is_over(memory.TRIM, 0) and MINUTE or settings.retention
       if not id or root and (root.settled or root.ended) + age > now then return false end
       call('LPOP', prefix .. 'finished')
       if root then delete(root) end
