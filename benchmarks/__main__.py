@@ -32,9 +32,7 @@ async def main() -> bool:
             version = (
                 (await ask_once(redis.url, "INFO", "server")).split(b"redis_version:")[1].split()[0].decode()
             )
-            print(
-                f"{os.cpu_count()} cores, Python {platform.python_version()}, Redis {version}, appendfsync always"
-            )
+            print(f"{os.cpu_count()} cores, Python {platform.python_version()}, Redis {version}")
             met = True
             if workloads := [WORKLOADS[name] for name in arguments.workloads if name in WORKLOADS]:
                 comparison = Comparison(redis.url, workloads, arguments.seconds)

@@ -47,10 +47,10 @@ async def measure(redis_url: str, count: int, seconds: float, rounds: int) -> bo
         after = await _rate(fabric, seconds, rounds)
     met = whole <= MOST_MEMORY and after / before >= LEAST_RATE_KEPT
     print(
-        f"\nhost memory with {count // 2:,} and {count:,} tasks waiting: {half / 1e6:.0f} and {whole / 1e6:.0f} MB"
+        f"\nhost MB with {count // 2:,} and {count:,} tasks waiting: {half / 1e6:.0f} and {whole / 1e6:.0f}"
     )
     print(
-        f"asks/s with none and with all waiting: {before:,.0f} and {after:,.0f}, a ratio of {after / before:.2f}"
+        f"asks/s with none and all waiting: {before:,.0f} and {after:,.0f}, a ratio of {after / before:.2f}"
     )
     print(f"target: at most 1 GB and a ratio of at least {LEAST_RATE_KEPT}: {'met' if met else 'MISSED'}")
     return met

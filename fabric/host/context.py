@@ -28,7 +28,8 @@ from reach_fabric.protocols.wording import clip, suggest
 if TYPE_CHECKING:
     from reach_fabric.fabric.host.attempt import Attempt
 
-S = TypeVar("S", default=Any)
+# With Any for a default, mypy could not tell an async handler from a plain one.
+S_co = TypeVar("S_co", covariant=True, default=object)
 P = TypeVar("P")
 R = TypeVar("R")
 
@@ -37,10 +38,10 @@ _COMMIT_PAYLOADS = 4
 """The messages of one commit may together be this many times the largest payload."""
 
 
-class Context(Sender, Generic[S]):
+class Context(Sender, Generic[S_co]):
     """A plain function, in its thread, can use all of it that needs no `await`."""
 
-    state: S
+    state: S_co
     """This key's state, for an agent declared with `state=`. Changes commit with the result."""
 
     _told_bytes = 0

@@ -1,4 +1,4 @@
-"""The mailbox's rules in plain Python. It checks each claim that the script makes rather than predicting it."""
+"""The mailbox's rules in plain Python. It checks the script's claims rather than predicting them."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field

@@ -40,7 +40,7 @@ picks = st.integers(0, 1000)
 
 class Mailboxes(RuleBasedStateMachine):
     url = None
-    seen = Counter()
+    seen = None
 
     def __init__(self):
         super().__init__()
@@ -252,7 +252,7 @@ def redis_url(tmp_path):
 
 
 def test_the_script_follows_the_model(redis_url):
-    Mailboxes.url = redis_url
+    Mailboxes.url, Mailboxes.seen = redis_url, Counter()
     run_state_machine_as_test(
         seed(7)(Mailboxes),
         settings=settings(

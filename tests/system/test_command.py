@@ -7,6 +7,7 @@ import os
 import signal
 import stat
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -118,7 +119,7 @@ async def test_a_run_is_private_leaves_nothing_after_a_kill_and_is_resumed_by_th
         }
         assert hosts and all(map(is_loopback, hosts))
         assert not [process for process in processes if "dashboard.py" in " ".join(process.cmdline())]
-        assert [stat.S_IMODE(os.stat(path).st_mode) for path in (socket_path, ".reach/redis")] == [
+        assert [stat.S_IMODE(Path(path).stat().st_mode) for path in (socket_path, ".reach/redis")] == [
             0o600,
             0o700,
         ]
