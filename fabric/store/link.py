@@ -18,7 +18,15 @@ import hiredis
 import msgspec
 
 from reach_fabric.fabric.store import script
-from reach_fabric.fabric.store.server import FAILURES, command, inspect_server, new_connection, unreachable
+from reach_fabric.fabric.store.server import (
+    FAILURES,
+    command,
+    inspect_server,
+    load_function,
+    new_connection,
+    unreachable,
+)
+from reach_fabric.protocols.envelope import Envelope
 from reach_fabric.protocols.errors import ConfigError, Rejected
 from reach_fabric.protocols.identity import random_id
 
@@ -34,7 +42,8 @@ pack = msgspec.msgpack.Encoder().encode
 unpack = msgspec.msgpack.Decoder().decode
 
 OnVerdict = Callable[[Any], object]
-_Request = tuple[bytes, OnVerdict | None, int]
+_Request = tuple[bytes, str, OnVerdict | None, int]
+"""The packed operation, its body, who wants its verdict, and its weight in bytes."""
 
 
 @dataclass(frozen=True)
@@ -70,13 +79,27 @@ class Link:
         self._closed = False
 
     def send(
-        self, operation: tuple[Any, ...], on_verdict: OnVerdict | None = None, expected: int = 0
+        self,
+        operation: tuple[Any, ...],
+        on_verdict: OnVerdict | None = None,
+        carrier: Envelope | None = None,
+        expected: int = 0,
     ) -> None:
-        """Queue an operation. `expected` is the size of a large reply, which bounds its batch too."""
+        """Queue an operation, with the body of the envelope `carrier` beside it rather than in it.
+
+        `expected` is the size of a large reply, which bounds its batch too.
+        """
         if self._closed:
             raise Rejected("this fabric is closed: use it inside its `async with` block")
-        packed = pack(operation)
-        self._queued.append((packed, on_verdict, len(packed) + expected))
+        if carrier is None or carrier.body is None:
+            packed, body = pack(operation), ""
+        else:
+            body, carrier.body = carrier.body, None
+            try:
+                packed = pack(operation)
+            finally:
+                carrier.body = body
+        self._queued.append((packed, body, on_verdict, len(packed) + len(body) + expected))
         if self._wakeup is not None:
             settle(self._wakeup, None)
             self._wakeup = None
@@ -84,7 +107,7 @@ class Link:
     def call(self, operation: tuple[Any, ...], expected: int = 0) -> asyncio.Future[Any]:
         """Queue an operation now; the future gets its verdict."""
         future = self._loop.create_future()
-        self.send(operation, partial(settle, future), expected)
+        self.send(operation, partial(settle, future), None, expected)
         return future
 
     async def open(self) -> None:
@@ -108,7 +131,7 @@ class Link:
     async def _connect(self) -> None:
         async with asyncio.timeout(PATIENCE):
             self.server = await inspect_server(self._commands, self.url)
-            await command(self._commands, "SCRIPT", "LOAD", script.SOURCE)
+            await load_function(self._commands)
             await command(self._inbox, "SUBSCRIBE", f"{self.prefix}inbox:{self.token}")
 
     async def _disconnect(self) -> None:
@@ -151,17 +174,17 @@ class Link:
     def _report_outage(self, message: str) -> None:
         """The batch in flight is still repeated, so that nothing sent later can overtake it."""
         flying, queued = self._flying, self._queued
-        self._flying, self._queued = [(packed, None, size) for packed, _, size in flying], deque()
+        self._flying, self._queued = [(packed, body, None, size) for packed, body, _, size in flying], deque()
         for requests, sent in ((flying, True), (queued, False)):
-            for _, on_verdict, _ in requests:
+            for _, _, on_verdict, _ in requests:
                 if on_verdict is not None:
                     on_verdict(Outage(message, sent))
 
     def _take_batch(self) -> None:
         queued, flying, room = self._queued, self._flying, BATCH_BYTES
-        while queued and len(flying) < BATCH_OPERATIONS and (not flying or queued[0][2] <= room):
+        while queued and len(flying) < BATCH_OPERATIONS and (not flying or queued[0][3] <= room):
             flying.append(request := queued.popleft())
-            room -= request[2]
+            room -= request[3]
         self._batch += 1
 
     async def _pump(self) -> None:
@@ -172,8 +195,17 @@ class Link:
                     self._wakeup = self._loop.create_future()
                     await self._wakeup
                 self._take_batch()
-            operations = b"".join([request[0] for request in self._flying])
-            tick: Any = ("EVALSHA", script.SHA, 1, self.prefix, self.token, self._batch, operations)
+            packed, bodies, _, _ = zip(*self._flying, strict=True)
+            tick: Any = (
+                "FCALL",
+                script.FUNCTION,
+                1,
+                self.prefix,
+                self.token,
+                self._batch,
+                b"".join(packed),
+                *bodies,
+            )
             commands = [hiredis.pack_command(tick)]
             if replicated:
                 commands.append(hiredis.pack_command(_WAIT_FOR_A_REPLICA))
@@ -182,7 +214,7 @@ class Link:
             if replicated and not await connection.read_response():
                 raise TimeoutError("no replica confirmed the write")
             answered, self._flying = self._flying, []
-            for (_, on_verdict, _), verdict in zip(answered, verdicts, strict=True):
+            for (_, _, on_verdict, _), verdict in zip(answered, verdicts, strict=True):
                 if on_verdict is not None:
                     on_verdict(verdict)
                 elif verdict.__class__ is dict and verdict.get("refused") == "broken":
@@ -203,7 +235,7 @@ class Link:
             stalled = stalled + 1 if self._flying and batch == self._batch else 0
             quiet = quiet + 1 if heard == self._heard and not stalled else 0
             batch, heard = self._batch, self._heard
-            allowance = PATIENCE + sum(request[2] for request in self._flying) // 2**20
+            allowance = PATIENCE + sum(request[3] for request in self._flying) // 2**20
             if stalled + 1 >= allowance or quiet > 4 * PATIENCE:
                 raise TimeoutError
             if quiet == PATIENCE:

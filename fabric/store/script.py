@@ -1,6 +1,6 @@
-"""The Lua files, joined into the one script that every tick runs."""
+"""The Lua files, joined into the one Redis function that every tick calls."""
 
-from hashlib import sha1
+from hashlib import sha256
 from importlib.resources import files
 
 FORMAT = 1
@@ -15,14 +15,32 @@ def key_prefix(app: str) -> str:
 
 def _join() -> str:
     folder = files(__package__) / "lua"
-    # The first file declares what the others fill in, and the last one runs them.
+    # The first file declares what the others fill in, and the last one returns the tick.
     core = sorted((folder / "core").iterdir(), key=lambda file: (file.name != "records.lua", file.name))
     operations = sorted((folder / "ops").iterdir(), key=lambda file: file.name)
-    first, *rest = (file.read_text("utf-8") for file in [*core, *operations, folder / "tick.lua"])
-    *blocks, tick = rest
-    # Without allow-oom a full Redis would refuse the very commits that drain it.
-    return "\n".join(["#!lua flags=allow-oom", first, *(f"do\n{block}end" for block in blocks), tick])
+    first, *blocks, tick = (file.read_text("utf-8") for file in [*core, *operations, folder / "tick.lua"])
+    return "\n".join([first, *(f"do\n{block}end" for block in blocks), tick])
 
 
-SOURCE = _join()
-SHA = sha1(SOURCE.encode(), usedforsecurity=False).hexdigest()
+_CODE = _join()
+
+FUNCTION = f"reach_fabric_{sha256(_CODE.encode()).hexdigest()[:16]}"
+"""Named by its code, so that several versions can share a server."""
+
+# A function, unlike a script, keeps its closures between calls. They are built on the first call, since
+# Redis hides its Lua libraries while loading. Without allow-oom, a full Redis would refuse the very commits
+# that drain it.
+LIBRARY = f"""#!lua name={FUNCTION}
+local function build()
+{_CODE}
+end
+local tick
+redis.register_function{{
+  function_name = '{FUNCTION}',
+  flags = {{'allow-oom'}},
+  callback = function(keys, args)
+    tick = tick or build()
+    return tick(keys, args)
+  end,
+}}
+"""

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from redis import exceptions
 from redis.asyncio.connection import AbstractConnection, ConnectionPool
 
-from reach_fabric.fabric.store.script import APPS_KEY
+from reach_fabric.fabric.store.script import APPS_KEY, FUNCTION, LIBRARY
 from reach_fabric.protocols.errors import ConfigError, Rejected
 
 FAILURES = (exceptions.RedisError, OSError)
@@ -89,6 +89,12 @@ async def inspect_server(connection: AbstractConnection, url: str) -> Server:
         syncs=info.get("aof_enabled") == "1" and b"always" in fsync,
         replicas=int(info.get("connected_slaves", 0)),
     )
+
+
+async def load_function(connection: AbstractConnection) -> None:
+    # Loading is refused when Redis is full, so a function that is there already is left alone.
+    if not await command(connection, "FUNCTION", "LIST", "LIBRARYNAME", FUNCTION):
+        await command(connection, "FUNCTION", "LOAD", "REPLACE", LIBRARY)
 
 
 async def ask_once(url: str, *words: str) -> Any:

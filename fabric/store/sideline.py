@@ -19,12 +19,14 @@ class Sideline:
         self._redis = redis.Redis.from_url(
             link.url, protocol=2, driver_info=None, socket_timeout=timeout, socket_connect_timeout=timeout
         )
-        self._tick = self._redis.register_script(script.SOURCE)
 
     def _send(self, *operations: tuple[Any, ...]) -> list[Any] | None:
         try:
             packed = b"".join(map(pack, operations))
-            return list(unpack(self._tick([self._prefix], [self._token, _UNNUMBERED, packed])))
+            verdicts: Any = self._redis.fcall(
+                script.FUNCTION, 1, self._prefix, self._token, _UNNUMBERED, packed
+            )
+            return list(unpack(verdicts))
         except FAILURES:
             return None
 

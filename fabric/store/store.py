@@ -84,7 +84,7 @@ class Store:
     # Callers
 
     def post(self, envelope: Envelope, watch: bool, on_verdict: OnVerdict) -> None:
-        self._send(("post", envelope, watch), on_verdict)
+        self._send(("post", envelope, watch), on_verdict, envelope)
 
     def watch(self, task_id: str, on_verdict: OnVerdict) -> None:
         self._send(("watch", task_id), on_verdict)
@@ -108,7 +108,7 @@ class Store:
     def delegate(
         self, task_id: str, run: int, envelope: Envelope, awaits: bool, on_verdict: OnVerdict
     ) -> None:
-        self._send(("delegate", task_id, run, envelope, awaits), on_verdict)
+        self._send(("delegate", task_id, run, envelope, awaits), on_verdict, envelope)
 
     def await_child(self, task_id: str, run: int, child_id: str, on_verdict: OnVerdict | None = None) -> None:
         self._send(("await", task_id, run, child_id), on_verdict)
@@ -126,7 +126,7 @@ class Store:
         return self.link.call(("mark_alone", task_id, run, alone))
 
     def commit(self, task_id: str, run: int, outcome: Outcome, on_verdict: OnVerdict) -> None:
-        self._send(("commit", task_id, run, outcome), on_verdict)
+        self._send(("commit", task_id, run, outcome), on_verdict, outcome.envelope)
 
     async def _pages(self, name: str, task_id: str, count: int) -> list[Any]:
         found, place = [], 0

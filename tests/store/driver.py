@@ -16,7 +16,7 @@ class Driver:
     def __init__(self, url):
         self.redis = redis.Redis.from_url(url, protocol=2)
         self.redis.flushall()
-        self._script = self.redis.register_script(script.SOURCE)
+        self.redis.function_load(script.LIBRARY, replace=True)
         self._inboxes = self.redis.pubsub()
         self._inboxes.psubscribe("*")
         self._inboxes.get_message(timeout=5)
@@ -33,7 +33,8 @@ class Driver:
         if batch is None:
             self._batches[process] += 1
         self.last_batch = batch or self._batches[process]
-        verdicts = unpack(self._script([PREFIX], [process, self.last_batch, b"".join(map(pack, operations))]))
+        packed = b"".join(map(pack, operations))
+        verdicts = unpack(self.redis.fcall(script.FUNCTION, 1, PREFIX, process, self.last_batch, packed))
         self.redis.publish("end of tick", "")
         while (message := self._inboxes.get_message(timeout=5))["channel"] != b"end of tick":
             recipient = message["channel"].decode().rpartition(":")[2]

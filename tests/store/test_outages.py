@@ -122,7 +122,7 @@ async def test_a_caller_learns_whether_its_request_may_have_been_stored(reach, m
 
 async def test_the_script_is_loaded_again_when_redis_forgets_it(reach):
     fabric = await reach(logging_app())
-    await ask_once(fabric.redis_url, "SCRIPT", "FLUSH")
+    await ask_once(fabric.redis_url, "FUNCTION", "FLUSH")
     assert await fabric.ask("log", 1, key="k") == 1
 
 

@@ -1,19 +1,24 @@
 -- addresses: what can be reached, and which queue serves it.
 
 local ROUTER = 'system:router'
-local specs = {}
+local specs, schemes
+
+function addresses.forget()
+  specs, schemes = {}, {}
+end
+resets[#resets + 1] = addresses.forget
 
 local function scheme_of(address)
-  local colon = string.find(address, ':', 1, true)
-  return colon and string.sub(address, 1, colon - 1)
+  schemes[address] = string.match(address, '^(%a+):') or ''
+  return schemes[address]
 end
 
 function addresses.queue_name(address)
-  return scheme_of(address) == 'person' and ROUTER or address
+  return (schemes[address] or scheme_of(address)) == 'person' and ROUTER or address
 end
 
 function addresses.is_for_people(address)
-  local scheme = scheme_of(address)
+  local scheme = schemes[address] or scheme_of(address)
   return scheme == 'person' or scheme == 'channel'
 end
 
@@ -31,10 +36,6 @@ function addresses.spec(address)
   return spec
 end
 
-function addresses.forget_specs()
-  specs = {}
-end
-
 -- A refusal, unless `address` can take a task with this key.
 function addresses.check(address, key)
   local spec = addresses.spec(address)
@@ -48,9 +49,8 @@ function addresses.check(address, key)
 end
 
 -- A person's mail is ordered per priority, whatever its key.
-function addresses.mailbox_key(task)
-  if scheme_of(task.to) == 'person' then
-    return prefix .. 'mailbox:' .. task.to .. '/' .. (task.priority or 'normal')
-  end
-  return task.key and prefix .. 'mailbox:' .. task.to .. '/' .. task.key
+function addresses.mailbox_name(task)
+  local lane = task.key
+  if addresses.queue_name(task.to) == ROUTER then lane = task.priority or 'normal' end
+  return lane and task.to .. '/' .. lane
 end

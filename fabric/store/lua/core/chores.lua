@@ -1,15 +1,16 @@
 -- chores: jobs of any size, stored and done a chunk at a time by whoever ticks or sweeps next.
 -- A job returns how much it did, and whether it has more to do.
 
-local jobs, pending = {}, false
+local jobs, any_left = {}, false
+resets[#resets + 1] = function() any_left = false end
 
 function chores.add(chore)
   call('RPUSH', prefix .. 'chores', encode(chore))
-  pending = true
+  any_left = true
 end
 
 function chores.resume()
-  pending = true
+  any_left = true
 end
 
 function jobs.recover(chore)
@@ -41,10 +42,10 @@ end
 
 local function work_off()
   local budget = 2 * CHUNK
-  while pending and budget > 0 do
+  while any_left and budget > 0 do
     local packed = call('LPOP', prefix .. 'chores')
     if not packed then
-      pending = false
+      any_left = false
     else
       local chore = decode(packed)
       local done, more = jobs[chore.job](chore)
@@ -76,5 +77,5 @@ end
 function chores.finish_tick()
   work_off()
   serve_queues()
-  if pending then notices.sweep_at(now) end
+  if any_left then notices.sweep_at(now) end
 end

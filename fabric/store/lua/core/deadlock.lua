@@ -11,7 +11,7 @@ end
 local function waiters_with_a_key(task)
   local line, holds_key = {}, false
   local waiter = load_task(task.waiter)
-  while waiter and not is_ended(waiter) do
+  while waiter and not waiter.ended do
     line[#line + 1] = waiter
     line[waiter.id] = #line
     holds_key = holds_key or waiter.place == 'first'
@@ -46,7 +46,7 @@ function deadlock.check(task)
       end
     end
     for _, other in ipairs(awaited) do
-      if came_from[other.id] == nil and not is_ended(other) then
+      if came_from[other.id] == nil and not other.ended then
         came_from[other.id] = current
         if line[other.id] then return tasks.fail(task, 'deadlock', describe(line, other, came_from)) end
         frontier[#frontier + 1] = other

@@ -1,7 +1,8 @@
 -- events: a task's log of progress, retries and handoffs, and its tree's index over those logs.
 -- An index entry is {task id, place in its log}, or {task id, -seq} for the task's end.
 
-local stirred = {}
+local stirred
+resets[#resets + 1] = function() stirred = {} end
 
 local function stir(task)
   if not task.readers or stirred[task.id] then return end
@@ -11,7 +12,7 @@ end
 
 local function index(task, place)
   local root = trees.root(task)
-  call('RPUSH', prefix .. 'tree:' .. root.id, encode({task.id, place}))
+  later('RPUSH', prefix .. 'tree:' .. root.id, encode({task.id, place}))
   root.logged = (root.logged or 0) + 1
   save(root)
   stir(root)
@@ -27,7 +28,8 @@ end
 function events.append(task, envelope)
   local packed = encode(stamp(task, envelope))
   memory.count(#packed)
-  task.events = call('RPUSH', prefix .. 'events:' .. task.id, packed)
+  later('RPUSH', prefix .. 'events:' .. task.id, packed)
+  task.events = (task.events or 0) + 1
   save(task)
   stir(task)
   index(task, task.events)
@@ -47,12 +49,12 @@ function events.outcome(task)
   }
 end
 
-function events.send_outcome(process, task, body)
+function events.send_outcome(process, task)
   local envelope = events.outcome(task)
   if task.causes or not task.size then
     notices.send(process, {'ended', envelope})
   elseif notices.has_room(process, task.size) then
-    envelope.body = body or call('GET', prefix .. 'body:' .. task.id)
+    envelope.body = records.body(task.id)
     notices.send(process, {'ended', envelope})
   else
     notices.send(process, {'ended', envelope, task.size})

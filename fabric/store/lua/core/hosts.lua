@@ -13,16 +13,16 @@ end
 -- The same, and only while the task is open: the fence on everything a handler writes.
 function hosts.fenced(id, run)
   local task = hosts.held(id, run)
-  return task and not is_ended(task) and task
+  return task and not task.ended and task
 end
 
 function hosts.drop(task)
   local host = edit_queue(addresses.queue_name(task.to)).hosts[task.host]
   if host then host.held = host.held - 1 end
-  call('SREM', prefix .. 'held:' .. task.host, task.id)
+  later('SREM', prefix .. 'held:' .. task.host, task.id)
   task.host, task.alone = nil, nil
   save(task)
-  if is_ended(task) then tasks.vacate(task) end
+  if task.ended then tasks.vacate(task) end
 end
 
 -- Only a crash with no other handler executing can be blamed on a task.
@@ -48,7 +48,7 @@ function hosts.recover(token, crashed)
     local task = load_task(id)
     local was_alone = task.alone
     hosts.drop(task)
-    if not is_ended(task) then
+    if not task.ended then
       if crashed then count_crash(task, was_alone) else ready.add(task) end
     end
   end

@@ -5,7 +5,8 @@ memory.TRIM, memory.REFUSE_OUTSIDERS, memory.REFUSE_SUBTASKS = 0.6, 0.75, 0.9
 
 -- INFO is slow, so between two readings the bytes written stand in for it.
 local MEASURE_EVERY, RECORD_OVERHEAD = 262144, 400
-local measured = false
+local measured
+resets[#resets + 1] = function() measured = false end
 
 function memory.measure()
   local info = call('INFO', 'memory')
@@ -28,9 +29,10 @@ function memory.count_freed(bytes)
 end
 
 function memory.is_over(share, more)
-  local function over() return meta.room > 0 and meta.used + meta.unmeasured + more > meta.room * share end
-  if not measured and (meta.unmeasured > MEASURE_EVERY or over()) then memory.measure() end
-  return over()
+  local is_over = meta.room > 0 and meta.used + meta.unmeasured + more > meta.room * share
+  if measured or not is_over and meta.unmeasured <= math.max(MEASURE_EVERY, meta.room / 200) then return is_over end
+  memory.measure()
+  return memory.is_over(share, more)
 end
 
 function memory.refusal()

@@ -5,8 +5,8 @@
 local INLINE_BODY, INLINE_TOTAL = 65536, 1048576
 local MANY_LISTENERS, REGULAR_SWEEP = 16, 1500
 
-local outbox, inlined = {}, {}
-local soonest
+local outbox, inlined, soonest
+resets[#resets + 1] = function() outbox, inlined, soonest = {}, {}, nil end
 
 function notices.send(process, notice)
   local waiting = outbox[process]

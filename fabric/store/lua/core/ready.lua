@@ -25,12 +25,12 @@ local function roomiest_host(queue)
   return best
 end
 
-function ready.claim_notice(task, body, whole)
+function ready.claim_notice(task, whole)
   local id, spec = task.id, addresses.spec(task.to)
   local envelope = {
     kind = task.hop and 'handoff' or 'dispatch', id = id, to = task.to, sender = task.sender, key = task.key,
     priority = task.priority, conversation = task.conversation or task.root, trace = task.trace,
-    at = task.created, run = task.run, attempt = task.attempt,
+    run = task.run, attempt = task.attempt,
   }
   local past
   if task.run > 1 or task.hop or task.linked then
@@ -42,13 +42,13 @@ function ready.claim_notice(task, body, whole)
   local state = spec and spec.stateful and task.key and call('HGET', prefix .. 'state:' .. task.to, task.key) or ''
   local size = task.size + #state
   if whole or notices.has_room(task.host, size) then
-    envelope.body = body or call('GET', prefix .. 'body:' .. id)
+    envelope.body = records.body(id)
     return {'claim', envelope, state, 0, past}
   end
   return {'claim', envelope, '', size, past}
 end
 
-local function claim(task, queue, token, body)
+local function claim(task, queue, token)
   if task.deadline and task.deadline <= now then
     -- Ending it here could recurse through its whole mailbox.
     call('ZADD', prefix .. 'deadlines', task.deadline, task.id)
@@ -57,20 +57,20 @@ local function claim(task, queue, token, body)
   local host = queue.hosts[token]
   host.held = host.held + 1
   if queue.tripped then queue.probes = queue.probes - 1 end
-  call('SADD', prefix .. 'held:' .. token, task.id)
+  later('SADD', prefix .. 'held:' .. token, task.id)
   task.state, task.host, task.run, task.since = 'running', token, (task.run or 0) + 1, now
   task.started = task.started or now
-  notices.send(token, ready.claim_notice(task, body))
+  notices.send(token, ready.claim_notice(task))
 end
 
--- `body` spares a read when the payload is at hand. Forgetting a key needs no host: a sweep does it.
-function ready.add(task, body)
+-- Forgetting a key needs no host: a sweep does it.
+function ready.add(task)
   if task.own then return tasks.set_timer(task, 'queued', now) end
   local queue = edit_queue(addresses.queue_name(task.to))
   task.state, task.since = 'queued', now
   save(task)
   local token = ready.backlog(queue) == 0 and roomiest_host(queue)
-  if token then return claim(task, queue, token, body) end
+  if token then return claim(task, queue, token) end
 
   local priority, seq = task.priority or 'normal', next_seq()
   -- While a breaker is open, its probes take turns.
@@ -93,7 +93,6 @@ local function unlist(task, queue, priority)
 end
 
 function ready.remove(task)
-  if not task.listed then return end
   local queue, priority = edit_queue(addresses.queue_name(task.to)), task.priority or 'normal'
   call('ZREM', ready_key(queue, priority), task.id)
   unlist(task, queue, priority)

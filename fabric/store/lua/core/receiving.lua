@@ -9,7 +9,7 @@ local LOOK_AHEAD = 50
 local function next_message(holder)
   local taken, count = {}, 0
   for _, message_id in pairs(holder.taken or taken) do taken[message_id], count = true, count + 1 end
-  for _, id in ipairs(call('ZRANGE', addresses.mailbox_key(holder), 1, count + LOOK_AHEAD)) do
+  for _, id in ipairs(call('ZRANGE', mailbox.followers_key(holder), 0, count + LOOK_AHEAD)) do
     local task = not taken[id] and load_task(id)
     if task and not task.own and not task.hop then return task end
   end
@@ -18,12 +18,12 @@ end
 function receiving.offer(holder)
   while holder.receivers and holder.receivers[1] do
     local request = load_task(holder.receivers[1])
-    if not is_ended(request) then
+    if not request.ended then
       local message = next_message(holder)
       if not message then return end
       holder.taken = holder.taken or {}
       holder.taken[request.id] = message.id
-      tasks.finish(request, nil, call('GET', prefix .. 'body:' .. message.id))
+      tasks.finish(request, nil, records.body(message.id))
     end
     table.remove(holder.receivers, 1)
     save(holder)

@@ -8,15 +8,15 @@
 --   queues               per agent, channel or router: hosts, backlog counts and breaker
 --   task:ID, body:ID     a task; its payload, replaced by its result
 --   events:ID, children:ID, handoffs:ID, tree:ROOT    lists that belong to a task
---   mailbox:QUEUE/KEY    the tasks of one key in order; the first holds the key
+--   holders, behind:MAILBOX    the task that holds each mailbox, and those that follow it in order
 --   ready:QUEUE/PRIORITY tasks that any host may claim; movable:QUEUE, those with elsewhere to go
 --   state:QUEUE          each key's state
 --   hosts, leases, held:HOST
 --   timers, deadlines, ailing, chores    what a sweep looks at
---   finished, review     settled trees, oldest first; failures that need a look
+--   finished, trash, review    settled trees, oldest first; those half deleted; failures to look at
 
-local prefix, caller = KEYS[1], ARGV[1]
-local call, encode, decode = redis.call, cmsgpack.pack, cmsgpack.unpack
+local redis_call, encode, decode = redis.call, cmsgpack.pack, cmsgpack.unpack
+local ipairs, pairs, unpack = ipairs, pairs, unpack
 
 -- `ops` write and are answered from memory when repeated; `queries` are safe to run again.
 local ops, queries = {}, {}
@@ -26,13 +26,47 @@ local breaker, tasks, trees, handoff, deadlock, receiving, hosts, chores = {}, {
 -- How much of a job of any size one tick does.
 local CHUNK = 500
 
-local stored = call('MGET', prefix .. 'settings', prefix .. 'meta', prefix .. 'answered:' .. caller)
-local settings = stored[1] and decode(stored[1])
-local meta = stored[2] and decode(stored[2])
-  or {seq = 0, open = 0, skew = 0, pulse = 0, grace = 0, used = 0, room = 0, unmeasured = 0}
-local meta_changed = false
-local clock = call('TIME')
-local now = clock[1] * 1000 + math.floor(clock[2] / 1000) + meta.skew
+-- These functions outlive a tick and serve every app, so each tick starts by running all of `resets`.
+local resets = {}
+local prefix, caller, now, settings, meta, meta_changed
+local known_tasks, changed_tasks, changed_bodies, known_queues, changed_queues, pending
+
+-- Returns what was stored of the caller's last batch.
+function records.begin_tick(app_prefix, process)
+  prefix, caller = app_prefix, process
+  local stored = redis_call('MGET', prefix .. 'settings', prefix .. 'meta', prefix .. 'answered:' .. caller)
+  settings = stored[1] and decode(stored[1])
+  meta = stored[2] and decode(stored[2])
+    or {seq = 0, open = 0, skew = 0, pulse = 0, grace = 0, used = 0, room = 0, unmeasured = 0}
+  local clock = redis_call('TIME')
+  now, meta_changed = clock[1] * 1000 + math.floor(clock[2] / 1000) + meta.skew, false
+  known_tasks, changed_tasks, changed_bodies, known_queues, changed_queues, pending = {}, {}, {}, {}, {}, {}
+  for _, reset in ipairs(resets) do reset() end
+  return stored[3]
+end
+
+local function flush(key)
+  local command = pending[key]
+  pending[key] = nil
+  redis_call(unpack(command))
+end
+
+-- Every command goes through here, so that it sees what `later` has put off.
+local function call(name, key, ...)
+  if pending[key] then flush(key) end
+  return redis_call(name, key, ...)
+end
+
+-- A command that takes many values costs little more than one that takes one.
+local function later(name, key, value)
+  local command = pending[key]
+  if command and command[1] == name and #command < CHUNK then
+    command[#command + 1] = value
+  else
+    if command then flush(key) end
+    pending[key] = {name, key, value}
+  end
+end
 
 local function next_seq()
   meta.seq, meta_changed = meta.seq + 1, true
@@ -43,16 +77,10 @@ local function refuse(code, detail)
   return {refused = code, detail = detail}
 end
 
-local function is_ended(task)
-  return task.ended ~= nil
-end
-
-local known_tasks, changed_tasks, known_queues, changed_queues = {}, {}, {}, {}
-
 local function load_task(id)
   local task = known_tasks[id]
   if task == nil then
-    local packed = call('GET', prefix .. 'task:' .. id)
+    local packed = redis_call('GET', prefix .. 'task:' .. id)
     task = packed and decode(packed)
     known_tasks[id] = task
   end
@@ -60,13 +88,13 @@ local function load_task(id)
 end
 
 local function save(task)
-  known_tasks[task.id], changed_tasks[task.id] = task, task
+  changed_tasks[task.id] = task
 end
 
 local function load_queue(name)
   local queue = known_queues[name]
   if not queue then
-    local packed = call('HGET', prefix .. 'queues', name)
+    local packed = redis_call('HGET', prefix .. 'queues', name)
     queue = packed and decode(packed) or {name = name, hosts = {}, critical = 0, normal = 0, bulk = 0, turn = 0}
     known_queues[name] = queue
   end
@@ -74,8 +102,11 @@ local function load_queue(name)
 end
 
 local function edit_queue(name)
-  local queue = load_queue(name)
-  changed_queues[name] = queue
+  local queue = changed_queues[name]
+  if not queue then
+    queue = load_queue(name)
+    changed_queues[name] = queue
+  end
   return queue
 end
 
@@ -85,27 +116,43 @@ local function load_list(key, first, last)
   return items
 end
 
+function records.add_task(task)
+  known_tasks[task.id], changed_tasks[task.id] = task, task
+end
+
+function records.body(id)
+  return changed_bodies[id] or redis_call('GET', prefix .. 'body:' .. id)
+end
+
+function records.set_body(task, body)
+  task.size, changed_bodies[task.id] = #body, body
+  memory.count(#body)
+end
+
 function records.delete_task(task)
   local id = task.id
-  known_tasks[id], changed_tasks[id] = false, nil
-  call('UNLINK', prefix .. 'task:' .. id, prefix .. 'body:' .. id)
+  known_tasks[id], changed_tasks[id], changed_bodies[id] = false, nil, nil
+  redis_call('UNLINK', prefix .. 'task:' .. id, prefix .. 'body:' .. id)
   if task.events or task.logged or task.hop then
-    call('UNLINK', prefix .. 'events:' .. id, prefix .. 'tree:' .. id, prefix .. 'handoffs:' .. id)
+    for _, list in ipairs({'events:', 'tree:', 'handoffs:'}) do call('UNLINK', prefix .. list .. id) end
   end
 end
 
 function records.write_changes()
-  local pairs_to_set, count = {}, 0
-  for id, task in pairs(changed_tasks) do
-    pairs_to_set[count + 1], pairs_to_set[count + 2], count = prefix .. 'task:' .. id, encode(task), count + 2
-    if count >= 2 * CHUNK then
-      call('MSET', unpack(pairs_to_set))
-      pairs_to_set, count = {}, 0
+  local strings, count = {}, 0
+  local function set(key, value)
+    strings[count + 1], strings[count + 2], count = key, value, count + 2
+    if count == 2 * CHUNK then
+      redis_call('MSET', unpack(strings))
+      count = 0
     end
   end
-  if meta_changed then
-    pairs_to_set[count + 1], pairs_to_set[count + 2], count = prefix .. 'meta', encode(meta), count + 2
-  end
-  if count > 0 then call('MSET', unpack(pairs_to_set)) end
-  for name, queue in pairs(changed_queues) do call('HSET', prefix .. 'queues', name, encode(queue)) end
+  local task_prefix, body_prefix = prefix .. 'task:', prefix .. 'body:'
+  for id, task in pairs(changed_tasks) do set(task_prefix .. id, encode(task)) end
+  for id, body in pairs(changed_bodies) do set(body_prefix .. id, body) end
+  if meta_changed then set(prefix .. 'meta', encode(meta)) end
+  if count > 0 then redis_call('MSET', unpack(strings, 1, count)) end
+  for name, queue in pairs(changed_queues) do redis_call('HSET', prefix .. 'queues', name, encode(queue)) end
+  for key in pairs(pending) do flush(key) end
+  known_tasks, changed_tasks, changed_bodies = nil, nil, nil
 end

@@ -8,12 +8,6 @@ local function count_open(task, change)
   if not task.own then meta.open, meta_changed = meta.open + change, true end
 end
 
-function tasks.store_body(task, body)
-  task.size = #body
-  memory.count(#body)
-  call('SET', prefix .. 'body:' .. task.id, body)
-end
-
 function tasks.set_timer(task, state, due)
   task.state, task.since, task.due = state, now, due
   save(task)
@@ -28,7 +22,8 @@ end
 
 -- A bound task ends with its parent and shares its deadline.
 local function adopt(task, parent, envelope, bound)
-  parent.children = call('RPUSH', prefix .. 'children:' .. parent.id, task.id)
+  later('RPUSH', prefix .. 'children:' .. parent.id, task.id)
+  parent.children = (parent.children or 0) + 1
   save(parent)
   task.parent, task.scope, task.sender = parent.id, tasks.scope(parent), parent.to
   if envelope.terms and envelope.terms.detach then
@@ -46,12 +41,14 @@ end
 -- The record of a new task, not yet on its way.
 function tasks.create(envelope, parent, bound)
   local task = {
-    id = envelope.id, to = envelope.to, key = envelope.key, trace = envelope.trace,
+    id = envelope.id, to = envelope.to, state = 'queued', key = envelope.key, trace = envelope.trace,
     priority = envelope.priority, conversation = envelope.conversation, created = now,
     own = envelope.kind ~= 'dispatch' and envelope.kind or nil,
+    -- Naming the usual fields here sizes the table once.
+    size = nil, since = nil, started = nil, run = nil, host = nil, parent = nil, root = nil, depth = nil,
   }
   if parent then adopt(task, parent, envelope, bound) end
-  save(task)
+  records.add_task(task)
   count_open(task, 1)
   trees.hold(task)
   return task
@@ -90,9 +87,9 @@ function tasks.start(task, envelope)
     end
   end
   if subscribers then return broadcast(task, envelope, subscribers) end
-  tasks.store_body(task, envelope.body)
+  records.set_body(task, envelope.body)
   if due and due > now then return tasks.set_timer(task, 'scheduled', due) end
-  mailbox.enter(task, envelope.body)
+  mailbox.enter(task)
 end
 
 -- A refusal; or, if its idempotency key was used for the same request, nil and that task's id.
@@ -135,14 +132,14 @@ function tasks.close_child(parent)
   save(parent)
 end
 
-local function tell_waiters(task, body)
+local function tell_waiters(task)
   if task.watchers then
-    for _, process in ipairs(task.watchers) do events.send_outcome(process, task, body) end
+    for _, process in ipairs(task.watchers) do events.send_outcome(process, task) end
   end
   local waiter = task.waiter and load_task(task.waiter)
-  if not waiter or is_ended(waiter) then return end
+  if not waiter or waiter.ended then return end
   if waiter.host then
-    events.send_outcome(waiter.host, task, body)
+    events.send_outcome(waiter.host, task)
   elseif waiter.state == 'waiting' then
     tasks.wake(waiter)
   end
@@ -150,16 +147,16 @@ end
 
 -- End with `causes` as a failure, or with `body` as a result.
 function tasks.finish(task, causes, body)
-  if is_ended(task) then return end
+  if task.ended then return end
   local reason = causes and causes[1].reason
   task.state = not causes and 'done' or reason == 'cancelled' and 'cancelled' or 'failed'
   task.ended, task.seq, task.causes, task.since = now, next_seq(), causes, nil
   save(task)
   count_open(task, -1)
-  if body then tasks.store_body(task, body) end
-  ready.remove(task)
+  if body then records.set_body(task, body) end
+  if task.listed then ready.remove(task) end
   clear_timer(task)
-  if task.deadline then call('ZREM', prefix .. 'deadlines', task.id) end
+  if task.deadline then later('ZREM', prefix .. 'deadlines', task.id) end
 
   local parent = task.bound and load_task(task.parent)
   if parent then tasks.close_child(parent) end
@@ -167,7 +164,7 @@ function tasks.finish(task, causes, body)
   if task.state == 'failed' and not task.own and not ended_from_above then trees.put_under_review(task) end
 
   events.mark_end(task)
-  tell_waiters(task, body)
+  tell_waiters(task)
   task.watchers, task.waiter, task.taken, task.receivers = nil, nil, nil, nil
   tasks.cancel_children(task, reason == 'expired' and reason or 'cancelled')
   if task.host then notices.send(task.host, {'revoke', task.id, task.run}) else tasks.vacate(task) end

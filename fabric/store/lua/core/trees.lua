@@ -18,7 +18,7 @@ function trees.release(task)
   root.unsettled = root.unsettled - 1
   if root.unsettled == 0 then
     root.unsettled, root.settled = nil, root.ended ~= now and now or nil
-    call('RPUSH', prefix .. 'finished', root.id)
+    later('RPUSH', prefix .. 'finished', root.id)
   end
   save(root)
 end

@@ -88,11 +88,12 @@ function apply.park(task, outcome)
   task.state, task.since = 'waiting', now
 end
 
-function ops.commit(id, run, outcome)
+function ops.commit(id, run, outcome, body)
+  if body then outcome.envelope.body = body end
   local task = hosts.held(id, run)
   if not task then return 'fenced' end
   if task.deadline and task.deadline <= now then tasks.expire(task) end
-  if is_ended(task) then
+  if task.ended then
     hosts.drop(task)
     return 'fenced'
   end

@@ -51,7 +51,8 @@ local function deserves_another_go(task, parent)
   return task.causes and not task.linked and (task.withdrawn or task.seq < (parent.reopened or 0))
 end
 
-function ops.delegate(parent_id, run, envelope, awaits)
+function ops.delegate(parent_id, run, envelope, awaits, body)
+  envelope.body = body or envelope.body
   local parent = hosts.fenced(parent_id, run)
   if not parent then return refuse('fenced') end
   local task, serve = load_task(envelope.id), own[envelope.kind]
@@ -84,7 +85,7 @@ function ops.await(parent_id, run, id)
   if not hosts.fenced(parent_id, run) then return refuse('fenced') end
   local task = load_task(id)
   if not task then return refuse('gone', id) end
-  if is_ended(task) then
+  if task.ended then
     events.send_outcome(caller, task)
   else
     task.waiter = parent_id
@@ -103,7 +104,7 @@ function ops.withdraw(parent_id, run, id, cancel)
     save(task)
   end
   if not cancel or not task.bound then return 0 end
-  if is_ended(task) then
+  if task.ended then
     trees.end_review(task)
   else
     task.withdrawn = true

@@ -2,14 +2,14 @@
 function queries.watch(id)
   local task = load_task(id)
   if not task then return refuse('gone', id) end
-  if is_ended(task) then events.send_outcome(caller, task) else notices.enlist(task, 'watchers') end
+  if task.ended then events.send_outcome(caller, task) else notices.enlist(task, 'watchers') end
   return 0
 end
 
 -- result: the body of a result that came without it. Replies: the body | false.
 function queries.result(id)
   local task = load_task(id)
-  return task and task.state == 'done' and call('GET', prefix .. 'body:' .. id) or false
+  return task and task.state == 'done' and records.body(id) or false
 end
 
 -- read_events: a page of a task's events after `cursor`; with `tree`, of all tasks below it too.
@@ -20,7 +20,7 @@ local PAGE_BYTES = 1048576
 
 local function final_event(task)
   local envelope = events.outcome(task)
-  envelope.body = not task.causes and call('GET', prefix .. 'body:' .. task.id) or nil
+  envelope.body = not task.causes and records.body(task.id) or nil
   return envelope
 end
 
@@ -57,7 +57,7 @@ function queries.read_events(id, cursor, tree)
     if is_last then return {page, cursor, source.id, 'ended'} end
   end
   if cursor < count then return {page, cursor, source.id, 'more'} end
-  if not is_ended(task) then
+  if not task.ended then
     notices.enlist(source, 'readers')
     return {page, cursor, source.id, 'wait'}
   end

@@ -12,7 +12,7 @@ local function waits_of(task)
     waits[1] = {kind = breaker.is_up(queue) and 'slot' or queue.tripped and 'breaker' or 'actor', address = task.to}
   elseif task.due then
     waits[1] = {kind = 'timer', address = task.to, due = task.due}
-  elseif task.children and not is_ended(task) then
+  elseif task.children and not task.ended then
     for _, id in ipairs(call('LRANGE', prefix .. 'children:' .. task.id, -4 * CHUNK, -1)) do
       local child = load_task(id)
       if child and child.waiter == task.id then

@@ -41,7 +41,7 @@ function queries.resync()
   local claims = {}
   for place, id in ipairs(call('SMEMBERS', prefix .. 'held:' .. caller)) do
     local task = load_task(id)
-    claims[place] = {id, task.run, is_ended(task)}
+    claims[place] = {id, task.run, task.ended ~= nil}
   end
   notices.send(caller, {'holding', claims})
   return 0
@@ -50,5 +50,5 @@ end
 -- claimed: the whole of a claim that came without its bodies, or not at all. Replies: the notice | false.
 function queries.claimed(id, run)
   local task = hosts.held(id, run)
-  return task and ready.claim_notice(task, nil, true) or false
+  return task and ready.claim_notice(task, true) or false
 end

@@ -4,7 +4,7 @@ function ops.cancel(id, parent_id, run)
   if parent_id and not hosts.fenced(parent_id, run) then return refuse('fenced') end
   local task = load_task(id)
   if not task then return refuse('gone', id) end
-  local was_open = not is_ended(task)
+  local was_open = not task.ended
   tasks.fail(task, 'cancelled', 'it was cancelled')
   return was_open
 end
@@ -17,7 +17,7 @@ function ops.replay(id)
   local refusal = addresses.check(task.first or task.to, task.key)
   if refusal then return refusal end
   local parent = task.bound and load_task(task.parent)
-  tasks.reopen(task, parent and not is_ended(parent) and parent or nil)
+  tasks.reopen(task, parent and not parent.ended and parent or nil)
   mailbox.enter(task)
   return true
 end
@@ -48,7 +48,7 @@ function ops.deploy(new_settings, entries, people, sole)
     end
     call('UNLINK', prefix .. 'people')
   end
-  addresses.forget_specs()
+  addresses.forget()
 
   for _, entry in ipairs(entries) do
     local spec, earlier = entry.spec, addresses.spec(entry.address)
@@ -68,7 +68,7 @@ function ops.deploy(new_settings, entries, people, sole)
   for first = 1, #people, CHUNK do
     call('SADD', prefix .. 'people', unpack(people, first, math.min(first + CHUNK - 1, #people)))
   end
-  addresses.forget_specs()
+  addresses.forget()
   memory.measure()
   return stranded
 end

@@ -1,6 +1,7 @@
 -- post: accept a dispatch from outside. With `watch`, the caller is told of its end.
 -- Replies: 0 | the id of the task that holds its idempotency key | a refusal (nothing written).
-function ops.post(envelope, watch)
+function ops.post(envelope, watch, body)
+  envelope.body = body or envelope.body
   local refusal, earlier_id = tasks.check(envelope)
   if refusal or earlier_id then return refusal or earlier_id end
   local task = load_task(envelope.id)

@@ -6,7 +6,7 @@ local function each_due(name, handle)
   for _, id in ipairs(call('ZRANGE', key, '-inf', now, 'BYSCORE', 'LIMIT', 0, CHUNK)) do
     call('ZREM', key, id)
     local task = load_task(id)
-    if task and not is_ended(task) then handle(task) end
+    if task and not task.ended then handle(task) end
   end
   local next_due = tonumber(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2])
   if next_due then notices.sweep_at(next_due) end
