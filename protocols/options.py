@@ -31,6 +31,9 @@ class Options(TypedDict, total=False):
     """In a handler: start a new tree that outlives this task."""
 
 
+_NAMES = frozenset(Options.__annotations__)
+
+
 def check_text(name: str, value: object, limits: Limits) -> str:
     if not isinstance(value, str) or not value:
         shown = "empty" if value == "" else type(value).__name__
@@ -76,8 +79,8 @@ def terms_of(envelope: Envelope) -> Terms:
 
 def apply_options(envelope: Envelope, options: Mapping[str, Any], limits: Limits) -> None:
     for name, value in options.items():
-        if name not in Options.__annotations__:
-            raise Rejected(f"unknown option {name!r}. {suggest(name, Options.__annotations__)}")
+        if name not in _NAMES:
+            raise Rejected(f"unknown option {name!r}. {suggest(name, _NAMES)}")
         if value is None:
             continue
         if name == "key":

@@ -1,9 +1,10 @@
 """`ask` and `submit`, which read the same for a caller and inside a handler."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Awaitable, Mapping
 from typing import Any, TypeVar, Unpack, overload
+
+from msgspec import Struct
 
 from reach_fabric.fabric.agent import Agent
 from reach_fabric.fabric.client.task import Task
@@ -22,8 +23,7 @@ P = TypeVar("P")
 R = TypeVar("R")
 
 
-@dataclass(slots=True)
-class Request:
+class Request(Struct, gc=False):
     """A checked request. Its envelope has no id yet."""
 
     target: Target[Any, Any]
@@ -102,7 +102,7 @@ class Sender(ABC):
         return make_request(target_of(address, limits), payload, options, limits)
 
     @abstractmethod
-    async def _ask(self, request: Request) -> Envelope: ...
+    def _ask(self, request: Request) -> Awaitable[Envelope]: ...
 
     @abstractmethod
     async def _submit(self, request: Request) -> Task[Any]: ...

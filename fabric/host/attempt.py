@@ -56,6 +56,7 @@ class Attempt(Activity):
             raise asyncio.CancelledError("this handler no longer holds its task")
 
     def open_journal(self) -> Journal:
+        self.require_open()
         if self.journal is None:
             self.journal = Journal(self, [])
         return self.journal
@@ -108,13 +109,14 @@ class Attempt(Activity):
             self.reporter.flush()
         if self.journal:
             self.journal.close()
-            self.open_gates()
+        self.open_gates()
         self.slots.release(self)
         self.host.count(self, outcome, time.monotonic() - began)
         if self.span:
             tracing.end_attempt(self.span, outcome if outcome is not _DROPPED else None)
         self._commit(outcome)
-        # The context variable would keep this attempt alive in a cycle.
+        # With its cycles cut, an attempt is freed at once rather than by the collector.
+        self.journal = None
         current_activity.set(None)
 
     async def _handle(self) -> Outcome:

@@ -28,10 +28,10 @@ _FRAMES = (CoroutineType, GeneratorType, AsyncGeneratorType)
 
 
 class Branch(Coroutine[Any, Any, Any]):
-    __slots__ = ("_activity", "_awaiting", "_coroutine", "_postponed", "is_waiting")
+    __slots__ = ("_awaiting", "_coroutine", "_postponed", "activity", "is_waiting")
 
     def __init__(self, coroutine: Coroutine[Any, Any, Any], activity: "Activity") -> None:
-        self._coroutine, self._activity = coroutine, activity
+        self._coroutine, self.activity = coroutine, activity
         self._awaiting: Any = None
         self._postponed: BaseException | None = None
         self.is_waiting = False
@@ -39,7 +39,7 @@ class Branch(Coroutine[Any, Any, Any]):
         activity.unsure.add(self)
 
     def send(self, value: Any) -> Any:
-        activity = self._activity
+        activity = self.activity
         if not activity.may_run and (gate := activity.gate()) is not None:
             gate._asyncio_future_blocking = True
             self._awaiting = None
@@ -80,10 +80,6 @@ class Branch(Coroutine[Any, Any, Any]):
     def __getattr__(self, name: str) -> Any:
         # asyncio and anyio inspect a task's coroutine.
         return getattr(self._coroutine, name)
-
-    @property
-    def activity(self) -> "Activity":
-        return self._activity
 
     def only_joins(self) -> bool:
         """Whether it is blocked on other tasks rather than on work of its own, such as a socket."""

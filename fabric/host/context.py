@@ -212,7 +212,7 @@ class Context(Sender, Generic[S_co]):
         journal, envelope = attempt.open_journal(), Envelope("receive", to="mail:receive")
         try:
             journal.name(envelope, b"", None, place)
-            outcome = await journal.ask(envelope, journal.find(envelope.id), cancels=False)
+            outcome = await journal.request(envelope, journal.find(envelope.id), cancels=False)
         except BaseException:
             self._receiving -= {place}
             raise
@@ -223,7 +223,7 @@ class Context(Sender, Generic[S_co]):
     async def _ask_store(self, envelope: Envelope, arguments: object) -> None:
         journal = self._attempt.open_journal()
         journal.name(envelope, repr(arguments).encode(), None)
-        outcome = await journal.ask(envelope, journal.find(envelope.id))
+        outcome = await journal.request(envelope, journal.find(envelope.id))
         if outcome.causes:
             raise TaskFailed(outcome.causes)
 
@@ -242,10 +242,10 @@ class Context(Sender, Generic[S_co]):
         envelope.trace = header_of(trace.get_current_span()) if self._attempt.span else own.trace
         return request
 
-    async def _ask(self, request: Request) -> Envelope:
+    def _ask(self, request: Request) -> Awaitable[Envelope]:
         journal, envelope = self._attempt.open_journal(), request.envelope
         journal.name(envelope, request.canonical(), request.idempotency_key)
-        return await journal.ask(envelope, await journal.recall(envelope))
+        return journal.ask(envelope)
 
     async def _submit(self, request: Request) -> Task[Any]:
         journal, envelope = self._attempt.open_journal(), request.envelope

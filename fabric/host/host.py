@@ -12,6 +12,7 @@ from reach_fabric.fabric.agent import Agent
 from reach_fabric.fabric.host.attempt import Attempt
 from reach_fabric.fabric.host.branches import follow_branches
 from reach_fabric.fabric.host.journal import Journal
+from reach_fabric.fabric.host.replay import Pacer
 from reach_fabric.fabric.host.slots import LOOK_EVERY, Slots
 from reach_fabric.fabric.host.threads import Threads
 from reach_fabric.fabric.host.warden import Warden
@@ -32,7 +33,7 @@ class Host:
         self.agent, self.target, self.state, self.is_async = agent, agent.target, agent.state, agent.is_async
         self.session = Session(url, app, tracing, self, patient=True)
         self.slots = Slots(agent.policy.concurrency, agent.policy.timeout, self._plan_adjustment)
-        self.threads = Threads()
+        self.threads, self.pacer = Threads(), Pacer(self.session.loop)
         self.heartbeat = Heartbeat(
             agent.address, replica, socket.gethostname(), os.getpid(), self.slots.count
         )
@@ -105,7 +106,7 @@ class Host:
         self.session.store.resync()
         for child_id in list(islice(self.journals, most)):
             self.journals[child_id] = journal = self.journals.pop(child_id)
-            journal.ask_again(child_id)
+            journal.resync(child_id)
 
     def on_holding(self, claims: list[tuple[str, int, bool]]) -> None:
         """Make the claims in memory match the store's, after notices may have been lost."""

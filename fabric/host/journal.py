@@ -1,6 +1,7 @@
 """A handler's requests, named by what they ask for, so that a rerun finds them instead of repeating them."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextvars import ContextVar
 from functools import partial
 from hashlib import sha256
@@ -27,7 +28,7 @@ class Journal:
     def __init__(self, attempt: "Attempt", earlier: list[JournalEntry]) -> None:
         self._attempt, self._store = attempt, attempt.session.store
         self._claim = attempt.envelope.id, attempt.envelope.run
-        self._replay = Replay(attempt, earlier)
+        self._replay = Replay(attempt, attempt.host.pacer, earlier)
         self._unclaimed = Unclaimed(attempt, self._replay, earlier) if earlier else None
         self._groups: dict[tuple[str, str], str] = {}
         self._counts: dict[str, int] = {}
@@ -38,7 +39,6 @@ class Journal:
         self, envelope: Envelope, arguments: bytes, idempotency_key: str | None, place: int | None = None
     ) -> None:
         """Give the envelope its id. Identical requests are told apart by their count, or by `place`."""
-        self._attempt.require_open()
         scope = current_step.get(), envelope.to
         group = self._groups.get(scope)
         if group is None:
@@ -85,30 +85,42 @@ class Journal:
         self._store.delegate(*self._claim, envelope, False, partial(settle, stored))
         await self._check(await stored)
 
-    async def ask(self, envelope: Envelope, entry: JournalEntry | None, *, cancels: bool = True) -> Envelope:
-        """Send a request, or find it, and wait for its end. With `cancels`, it ends if the wait does."""
+    def ask(self, envelope: Envelope) -> Awaitable[Envelope]:
+        """Send a subtask, or find it, and wait for its end. Cancelling the wait cancels the subtask."""
+        return self._ask_in_rerun(envelope) if self._unclaimed else self.request(envelope, None)
+
+    async def _ask_in_rerun(self, envelope: Envelope) -> Envelope:
+        return await self.request(envelope, await self.recall(envelope))
+
+    def request(
+        self, envelope: Envelope, entry: JournalEntry | None, *, cancels: bool = True
+    ) -> Awaitable[Envelope]:
+        """The same, for a request that has been looked up. Await what it returns at once."""
         if entry and entry.void:
-            # The earlier run stopped waiting at this point, and so may this one.
-            self._replay.pause()
-            self._replay.arrive(entry.seq, entry.id, None)
-            self._restarting.add(entry.id)
-            try:
-                await self._wait(entry.id, cancels=False)
-            finally:
-                self._restarting.discard(entry.id)
+            return self._restart(envelope, entry, cancels)
         self._store.delegate(*self._claim, envelope, True, partial(self._on_verdict, envelope.id))
-        return await self._wait(envelope.id, cancels=cancels)
+        return self._wait(envelope.id, cancels)
+
+    async def _restart(self, envelope: Envelope, entry: JournalEntry, cancels: bool) -> Envelope:
+        """The earlier run stopped waiting at some point, and by that point so may this one."""
+        self._replay.pause()
+        self._replay.arrive(entry.seq, entry.id, None)
+        self._restarting.add(entry.id)
+        try:
+            await self._wait(entry.id, False)
+        finally:
+            self._restarting.discard(entry.id)
+        return await self.request(envelope, None, cancels=cancels)
 
     async def outcome(self, child_id: str) -> Envelope:
         """Wait for the end of a request that is stored."""
         self.follow(child_id)
-        return await self._wait(child_id, cancels=False)
+        return await self._wait(child_id, False)
 
     def follow(self, child_id: str) -> None:
-        self._attempt.require_open()
         self._store.await_child(*self._claim, child_id, partial(self._on_verdict, child_id))
 
-    def ask_again(self, child_id: str) -> None:
+    def resync(self, child_id: str) -> None:
         """The notice of its end may have been lost."""
         if child_id not in self._restarting:
             self._store.await_child(*self._claim, child_id)
@@ -122,17 +134,19 @@ class Journal:
     def on_ended(self, outcome: Envelope) -> None:
         self._replay.arrive(outcome.seq, outcome.id, outcome)
 
-    async def _wait(self, child_id: str, *, cancels: bool) -> Envelope:
+    async def _wait(self, child_id: str, cancels: bool) -> Envelope:
         attempt, awaited = self._attempt, self._replay.awaited
         future = attempt.session.loop.create_future()
         awaited.setdefault(child_id, []).append(future)
         attempt.host.journals[child_id] = self
+        branch = attempt.begin_wait()
         try:
-            outcome: Envelope = await attempt.wait(future)
+            outcome: Envelope = await future
         except asyncio.CancelledError:
             self._stop_waiting(child_id, future, cancels)
             raise
         finally:
+            attempt.end_wait(branch)
             if child_id not in awaited and attempt.host.journals.get(child_id) is self:
                 del attempt.host.journals[child_id]
         if not isinstance(outcome, Envelope):

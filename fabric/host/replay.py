@@ -5,9 +5,10 @@ its branches have reacted to the last, so that a race has the same winners on a 
 """
 
 import asyncio
+import contextvars
 import heapq
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from reach_fabric.fabric.host.slots import Activity
@@ -20,8 +21,33 @@ PATIENCE = 1.0
 RECHECK = 0.005
 
 
+class Pacer:
+    """One callback for each turn of the event loop serves all of a host's pausing replays."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop, self._context = loop, contextvars.Context()
+        self._turns: list[Callable[[], bool]] = []
+        self._is_due = False
+
+    def each_turn(self, take_turn: Callable[[], bool]) -> None:
+        """Call it for as long as it returns True."""
+        self._turns.append(take_turn)
+        if not self._is_due:
+            self._is_due = True
+            self._loop.call_soon(self._turn, context=self._context)
+
+    def _turn(self) -> None:
+        turns, self._turns = self._turns, []
+        going_on = [take_turn for take_turn in turns if take_turn()]
+        self._turns += going_on
+        self._is_due = bool(self._turns)
+        if self._is_due:
+            self._loop.call_soon(self._turn, context=self._context)
+
+
 class Replay:
-    def __init__(self, activity: Activity, earlier: Iterable[JournalEntry]) -> None:
+    def __init__(self, activity: Activity, pacer: Pacer, earlier: Sequence[JournalEntry]) -> None:
+        self._pacer = pacer
         self.awaited: dict[str, list[asyncio.Future[Any]]] = {}
         self._activity, self._loop = activity, activity.slots.loop
         self._stored = deque(sorted((entry.seq, entry.id) for entry in earlier if entry.seq))
@@ -56,20 +82,28 @@ class Replay:
                     self.pause()
 
     def pause(self) -> None:
+        """Give the handler's branches time to react."""
         if not self._is_pausing:
             self._is_pausing = True
-            self._loop.call_soon(self._let_branches_react, self._activity.steps, 0, 0)
+            self._steps, self._quiet_turns, self._turns = self._activity.steps, 0, 0
+            self._pacer.each_turn(self._take_turn)
 
-    def _let_branches_react(self, steps: int, quiet: int, turns: int) -> None:
-        quiet = quiet + 1 if steps == self._activity.steps else 0
-        if self._activity.is_over:
-            return
-        if not self._activity.may_run and self._activity not in self._activity.slots.idle:
-            self._loop.call_later(RECHECK, self._let_branches_react, steps, 0, turns)
-        elif quiet < QUIET_TURNS and turns < MOST_TURNS:
-            self._loop.call_soon(self._let_branches_react, self._activity.steps, quiet, turns + 1)
+    def _take_turn(self) -> bool:
+        """Returns whether the pause goes on."""
+        activity = self._activity
+        if not activity.may_run and activity not in activity.slots.idle:
+            # It is queued for a slot.
+            self._loop.call_later(RECHECK, self._pacer.each_turn, self._take_turn)
+            return False
+        self._turns += 1
+        if activity.steps == self._steps:
+            self._quiet_turns += 1
         else:
-            self._resume()
+            self._steps, self._quiet_turns = activity.steps, 0
+        if self._quiet_turns < QUIET_TURNS and self._turns < MOST_TURNS:
+            return True
+        self._resume()
+        return False
 
     def _resume(self) -> None:
         self._is_pausing = False

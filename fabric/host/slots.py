@@ -58,18 +58,26 @@ class Activity:
                 return False
         return self.waits > 0
 
-    async def wait(self, future: asyncio.Future[Any]) -> Any:
-        """Await something of the fabric's, which needs no slot."""
+    def begin_wait(self) -> Branch | None:
+        """Mark the running branch as waiting for something of the fabric's, which needs no slot."""
         branch = self.slots.stepping
         if branch is None or branch.activity is not self:
-            return await future
+            return None
         branch.is_waiting = True
         self.waits += 1
+        return branch
+
+    def end_wait(self, branch: Branch | None) -> None:
+        if branch is not None:
+            branch.is_waiting = False
+            self.waits -= 1
+
+    async def wait(self, future: asyncio.Future[Any]) -> Any:
+        branch = self.begin_wait()
         try:
             return await future
         finally:
-            branch.is_waiting = False
-            self.waits -= 1
+            self.end_wait(branch)
 
     def time_out(self) -> None:
         raise NotImplementedError

@@ -84,4 +84,4 @@ async def run_step(
         current_step.reset(outer)
     envelope.body = codec.encode(value, limits)
     # The first run too gets the value that was stored, so both runs see the same.
-    return result_of(await journal.ask(envelope, None, cancels=False), codec)
+    return result_of(await attempt.open_journal().request(envelope, None, cancels=False), codec)
