@@ -24,6 +24,7 @@ from reach_fabric.protocols.errors import ConfigError
 logger = logging.getLogger("reach_fabric")
 
 _LONGEST_SOCKET_PATH = 100
+_CACHED_LOG = 2**20
 _LAST_OWNERS_EXIT = 30
 """Seconds to wait for the Redis of a killed run to finish closing its files."""
 # The shell becomes the server, and a child of it ends the server once our end of the pipe closes.
@@ -179,6 +180,13 @@ class PrivateRedis:
                 os.killpg(process.pid, 9)
             process.communicate()
 
+    def uncache_log(self) -> None:
+        """The log is read only after a restart, and caching gigabytes of it makes every write take new memory."""
+        for path in self._folder.glob("redis/appendonlydir/*.incr.aof") if hasattr(os, "posix_fadvise") else ():
+            with suppress(OSError), path.open("rb") as log:
+                if (written := os.fstat(log.fileno()).st_size - _CACHED_LOG) > 0:
+                    os.posix_fadvise(log.fileno(), 0, written, os.POSIX_FADV_DONTNEED)
+
     def restart(self) -> None:
         self._end()
         self.launch()
@@ -187,12 +195,14 @@ class PrivateRedis:
         self._cleanup.close()
 
 
-async def _restart_when_dead(redis: PrivateRedis, stopping: asyncio.Event) -> None:
+async def _look_after(redis: PrivateRedis, stopping: asyncio.Event) -> None:
     while True:
         with suppress(TimeoutError):
             await asyncio.wait_for(stopping.wait(), 0.1)
             return
-        if redis.process.poll() is not None:
+        if redis.process.poll() is None:
+            await asyncio.to_thread(redis.uncache_log)
+        else:
             logger.warning("the private Redis died; starting it again")
             try:
                 await asyncio.to_thread(redis.restart)
@@ -205,7 +215,7 @@ async def _restart_when_dead(redis: PrivateRedis, stopping: asyncio.Event) -> No
 async def private_redis(folder: Path, *, durable: bool = True) -> AsyncIterator[PrivateRedis]:
     redis, stopping = PrivateRedis(folder, durable=durable), asyncio.Event()
     await asyncio.to_thread(redis.start)
-    keeper = asyncio.create_task(_restart_when_dead(redis, stopping))
+    keeper = asyncio.create_task(_look_after(redis, stopping))
     try:
         yield redis
     finally:
