@@ -182,7 +182,9 @@ class PrivateRedis:
 
     def uncache_log(self) -> None:
         """The log is read only after a restart, and caching gigabytes of it makes every write take new memory."""
-        for path in self._folder.glob("redis/appendonlydir/*.incr.aof") if hasattr(os, "posix_fadvise") else ():
+        for path in (
+            self._folder.glob("redis/appendonlydir/*.incr.aof") if hasattr(os, "posix_fadvise") else ()
+        ):
             with suppress(OSError), path.open("rb") as log:
                 if (written := os.fstat(log.fileno()).st_size - _CACHED_LOG) > 0:
                     os.posix_fadvise(log.fileno(), 0, written, os.POSIX_FADV_DONTNEED)

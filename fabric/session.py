@@ -7,7 +7,8 @@ from functools import partial
 from itertools import islice
 from typing import Any, Protocol
 
-from reach_fabric.fabric.store.link import Outage, settle
+from reach_fabric.fabric.store.batches import Outage
+from reach_fabric.fabric.store.link import settle
 from reach_fabric.fabric.store.records import Claim, Ended, Holding, Notice, Revoke, Stirred, Sweep
 from reach_fabric.fabric.store.settings import Settings
 from reach_fabric.fabric.store.store import Store

@@ -5,7 +5,7 @@ import threading
 from typing import Any
 
 from reach_fabric.fabric.host.failures import logger
-from reach_fabric.fabric.store.link import BATCH_BYTES
+from reach_fabric.fabric.store.batches import BATCH_BYTES
 from reach_fabric.fabric.store.store import Store
 from reach_fabric.protocols.envelope import Envelope
 

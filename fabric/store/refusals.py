@@ -3,7 +3,8 @@
 import asyncio
 from typing import Any
 
-from reach_fabric.fabric.store.link import Link, Outage
+from reach_fabric.fabric.store.batches import Outage
+from reach_fabric.fabric.store.link import Link
 from reach_fabric.protocols.address import ROUTER
 from reach_fabric.protocols.errors import ReachError, Rejected, TaskGone
 from reach_fabric.protocols.wording import clip, suggest

@@ -1,10 +1,14 @@
 """The Lua files, joined into the one Redis function that every tick calls."""
 
+import re
 from hashlib import sha256
 from importlib.resources import files
 
 FORMAT = 1
 """The version of the stored keys and records."""
+
+WINDOW = 4
+"""How many batches a process may have in flight, and so how many the script remembers."""
 
 APPS_KEY = f"reach:apps:{FORMAT}"
 
@@ -19,10 +23,13 @@ def _join() -> str:
     core = sorted((folder / "core").iterdir(), key=lambda file: (file.name != "records.lua", file.name))
     operations = sorted((folder / "ops").iterdir(), key=lambda file: file.name)
     first, *blocks, tick = (file.read_text("utf-8") for file in [*core, *operations, folder / "tick.lua"])
-    return "\n".join([first, *(f"do\n{block}end" for block in blocks), tick])
+    return "\n".join([f"local WINDOW = {WINDOW}", first, *(f"do\n{block}end" for block in blocks), tick])
 
 
 _CODE = _join()
+
+WRITES = frozenset(re.findall(r"^function ops\.(\w+)", _CODE, re.MULTILINE))
+"""The operations that must not run twice."""
 
 FUNCTION = f"reach_fabric_{sha256(_CODE.encode()).hexdigest()[:16]}"
 """Named by its code, so that several versions can share a server."""

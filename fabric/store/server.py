@@ -45,6 +45,12 @@ def new_connection(url: str) -> AbstractConnection:
     return connection
 
 
+def transport_of(connection: AbstractConnection) -> asyncio.WriteTransport:
+    """redis-py writes only from a coroutine, which would hold a full batch back for a turn of the loop."""
+    transport: asyncio.WriteTransport = connection._writer.transport  # type: ignore[union-attr]
+    return transport
+
+
 async def command(connection: AbstractConnection, *words: str) -> Any:
     await connection.send_command(*words)
     return await connection.read_response()

@@ -5,12 +5,13 @@ from typing import Any
 import redis
 
 from reach_fabric.fabric.store import script
-from reach_fabric.fabric.store.link import Link, pack, unpack
+from reach_fabric.fabric.store.batches import pack, unpack
+from reach_fabric.fabric.store.link import Link
 from reach_fabric.fabric.store.server import FAILURES
 from reach_fabric.protocols.health import Heartbeat
 from reach_fabric.protocols.outcomes import Outcome
 
-_UNNUMBERED = 0
+_UNNUMBERED = 0, 0
 
 
 class Sideline:
@@ -24,7 +25,7 @@ class Sideline:
         try:
             packed = b"".join(map(pack, operations))
             verdicts: Any = self._redis.fcall(
-                script.FUNCTION, 1, self._prefix, self._token, _UNNUMBERED, packed
+                script.FUNCTION, 1, self._prefix, self._token, *_UNNUMBERED, packed
             )
             return list(unpack(verdicts))
         except FAILURES:

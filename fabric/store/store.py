@@ -6,8 +6,9 @@ from typing import Any
 
 import msgspec
 
+from reach_fabric.fabric.store.batches import OnVerdict, Outage
 from reach_fabric.fabric.store.inbox import Inbox
-from reach_fabric.fabric.store.link import Link, OnVerdict, Outage
+from reach_fabric.fabric.store.link import Link
 from reach_fabric.fabric.store.records import (
     Claim,
     Entry,

@@ -6,7 +6,7 @@ import msgspec
 import redis
 
 from reach_fabric.fabric.store import script
-from reach_fabric.fabric.store.link import pack, unpack
+from reach_fabric.fabric.store.batches import pack, unpack
 from reach_fabric.fabric.store.records import Notice
 
 PREFIX = script.key_prefix("model")
@@ -28,13 +28,15 @@ class Driver:
         self._inboxes.close()
         self.redis.close()
 
-    def tick(self, process, *operations, batch=None):
+    def tick(self, process, *operations, batch=None, follows=False):
         """`batch` repeats an earlier batch's number."""
-        if batch is None:
-            self._batches[process] += 1
-        self.last_batch = batch or self._batches[process]
+        if batch is None and any(operation[0] in script.WRITES for operation in operations):
+            batch = self._batches[process] = self._batches[process] + 1
+        self.last_batch = batch or 0
         packed = b"".join(map(pack, operations))
-        verdicts = unpack(self.redis.fcall(script.FUNCTION, 1, PREFIX, process, self.last_batch, packed))
+        verdicts = unpack(
+            self.redis.fcall(script.FUNCTION, 1, PREFIX, process, self.last_batch, int(follows), packed)
+        )
         self.redis.publish("end of tick", "")
         while (message := self._inboxes.get_message(timeout=5))["channel"] != b"end of tick":
             recipient = message["channel"].decode().rpartition(":")[2]

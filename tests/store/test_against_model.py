@@ -14,9 +14,11 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
+from redis import ResponseError
 
 from reach_fabric.actors.private_redis import PrivateRedis
 from reach_fabric.fabric.store.records import Claim, Ended, Entry, Spec
+from reach_fabric.fabric.store.script import WINDOW
 from reach_fabric.fabric.store.settings import Settings
 from reach_fabric.protocols.envelope import Envelope, Terms
 from reach_fabric.protocols.errors import Cause
@@ -206,9 +208,9 @@ class Mailboxes(RuleBasedStateMachine):
 
     @rule(pick=picks)
     def a_batch_arrives_again(self, pick):
-        process, operation, batch, verdict = self.history[-1 - pick % min(len(self.history), 5)]
-        is_latest = all(other[2] <= batch for other in self.history if other[0] == process)
-        assert self.driver.tick(process, operation, batch=batch) == ([verdict] if is_latest else [])
+        process, operation, batch, verdict = self.history[-1 - pick % min(len(self.history), 8)]
+        is_remembered = all(other[2] < batch + WINDOW for other in self.history if other[0] == process)
+        assert self.driver.tick(process, operation, batch=batch) == ([verdict] if is_remembered else [])
         assert not [notice for _, notice in self.driver.notices if isinstance(notice, Claim | Ended)]
 
     @invariant()
@@ -265,3 +267,12 @@ def test_the_script_follows_the_model(redis_url):
         ),
     )
     assert set(Mailboxes.seen) >= {"done", "error", "cancelled", "expired", "handoff", "fenced", "parked"}
+
+
+def test_a_batch_does_not_run_when_the_one_that_it_follows_did_not(redis_url):
+    driver = Driver(redis_url)
+    driver.tick("client", ("deploy", Settings().for_script(), [Entry("agent", Spec(1))], [], True))
+    with pytest.raises(ResponseError, match="did not run"):
+        driver.tick("client", ("post", Envelope("dispatch", "t", "agent", "1"), False), batch=3, follows=True)
+    assert "task:t" not in driver.keys()  # noqa: SIM118
+    driver.close()

@@ -1,13 +1,14 @@
 -- tick: one batch of operations from one process.
--- Keys: the app's prefix. Args: the process's token, the batch's number, the operations as
--- MessagePack arrays {name, arguments...}, then each operation's body or "". Lua hashes every
--- string that it meets, so bodies travel apart to be hashed once. An operation gets its body as a
--- last argument. Replies: a MessagePack array with a verdict for each operation.
+-- Keys: the app's prefix. Args: the process's token; the batch's number, or 0 if it only queries;
+-- "1" if it was sent before the last was answered; the operations as MessagePack arrays
+-- {name, arguments...}; then each operation's body or "". Lua hashes every string that it meets, so
+-- bodies travel apart to be hashed once. An operation gets its body as a last argument.
+-- Replies: a MessagePack array with a verdict for each operation.
 --
--- A process repeats a batch until it hears back. The verdicts of the last one are stored, so a
--- repeat writes nothing twice, and an older batch that arrives late does nothing at all.
+-- A process repeats a batch until it hears back. The verdicts of its last few are stored, so a repeat
+-- writes nothing twice, and an older batch that arrives late does nothing at all.
 
-local REMEMBER_FOR = '86400000'
+local REMEMBER_FOR, ARGS_BEFORE_BODIES = '86400000', 4
 
 local function message_of(fault)
   return type(fault) == 'table' and fault.err or tostring(fault)
@@ -23,20 +24,26 @@ local function perform(request, body)
 end
 
 return function(keys, args)
-  local last_answer = records.begin_tick(keys[1], args[1])
-  local batch, requests, answered = tonumber(args[2]), {decode(args[3])}, nil
-  if last_answer and batch > 0 then
-    local offset, answered_batch = cmsgpack.unpack_one(last_answer)
-    if batch < answered_batch then return encode({}) end
-    if batch == answered_batch then answered = select(2, cmsgpack.unpack_one(last_answer, offset)) end
+  records.begin_tick(keys[1], args[1])
+  local batch, follows, requests = tonumber(args[2]), args[3] == '1', {decode(args[4])}
+  local memo, slot = prefix .. 'answered:' .. caller, tostring(batch % WINDOW)
+  local last, answered = batch > 0 and tonumber(call('HGET', memo, 'last')) or 0, nil
+  if batch > 0 then
+    if follows and batch > last + 1 then return redis.error_reply('ERR the batch before this one did not run') end
+    if batch <= last - WINDOW then return encode({}) end
+    if batch <= last then answered = decode(call('HGET', memo, slot)) end
   end
 
-  local verdicts, kept, wrote = {}, {}, false
+  local verdicts, kept = {}, {}
   for place = 1, #requests do
     local request = requests[place]
     if ops[request[1]] then
-      if answered then kept[place] = answered[place] else kept[place] = perform(request, args[3 + place]) end
-      verdicts[place], wrote = kept[place], true
+      if answered then
+        kept[place] = answered[place]
+      else
+        kept[place] = perform(request, args[ARGS_BEFORE_BODIES + place])
+      end
+      verdicts[place] = kept[place]
     else
       verdicts[place], kept[place] = perform(request, ''), false
     end
@@ -47,7 +54,11 @@ return function(keys, args)
   if not finished then redis.log(redis.LOG_WARNING, 'reach-fabric: ' .. message_of(fault)) end
   notices.plan_sweep()
   records.write_changes()
-  if wrote and batch > 0 then call('SET', prefix .. 'answered:' .. caller, encode(batch, kept), 'PX', REMEMBER_FOR) end
+  if batch > 0 then
+    -- A repeat writes too, so that a WAIT after it covers what the first wrote.
+    call('HSET', memo, 'last', math.max(batch, last), slot, encode(kept))
+    call('PEXPIRE', memo, REMEMBER_FOR)
+  end
   notices.publish()
   return encode(verdicts)
 end

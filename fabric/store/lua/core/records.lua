@@ -31,10 +31,9 @@ local resets = {}
 local prefix, caller, now, settings, meta, meta_changed
 local known_tasks, changed_tasks, changed_bodies, known_queues, changed_queues, pending
 
--- Returns what was stored of the caller's last batch.
 function records.begin_tick(app_prefix, process)
   prefix, caller = app_prefix, process
-  local stored = redis_call('MGET', prefix .. 'settings', prefix .. 'meta', prefix .. 'answered:' .. caller)
+  local stored = redis_call('MGET', prefix .. 'settings', prefix .. 'meta')
   settings = stored[1] and decode(stored[1])
   meta = stored[2] and decode(stored[2])
     or {seq = 0, open = 0, skew = 0, pulse = 0, grace = 0, used = 0, room = 0, unmeasured = 0}
@@ -42,7 +41,6 @@ function records.begin_tick(app_prefix, process)
   now, meta_changed = clock[1] * 1000 + math.floor(clock[2] / 1000) + meta.skew, false
   known_tasks, changed_tasks, changed_bodies, known_queues, changed_queues, pending = {}, {}, {}, {}, {}, {}
   for _, reset in ipairs(resets) do reset() end
-  return stored[3]
 end
 
 local function flush(key)

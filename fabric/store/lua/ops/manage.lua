@@ -79,8 +79,8 @@ function queries.put_health(table_of_health, lifetime)
   return 0
 end
 
--- goodbye: the caller will repeat nothing.
+-- goodbye: the caller will repeat nothing, so what it was told need outlast only batches still on the wire.
 function queries.goodbye()
-  call('DEL', prefix .. 'answered:' .. caller)
+  call('PEXPIRE', prefix .. 'answered:' .. caller, 60000)
   return 0
 end
