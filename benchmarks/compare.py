@@ -5,14 +5,13 @@ import statistics
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from unittest import mock
 
 from benchmarks import reach_system, taskiq_system
-from benchmarks.load import Figures, drive
-from reach_fabric.fabric.store.server import ask_once
+from benchmarks.load import Figures, drive, empty
 
 TRIAL_SECONDS = 1.5
 
@@ -64,36 +63,42 @@ class Comparison:
         self._url, self._workloads, self._seconds = redis_url, workloads, seconds
         self._ours: dict[str, list[Figures]] = defaultdict(list)
         self._peer: dict[str, list[Figures]] = defaultdict(list)
-        self._polls: dict[str, float] = {}
+        self._polls: dict[str, list[float]] = {}
 
     async def run_round(self) -> None:
-        await self._run_taskiq()
-        await self._run_reach([workload for workload in self._workloads if not workload.traced])
-        with _tracing():
-            await self._run_reach([workload for workload in self._workloads if workload.traced])
+        """The machine's speed drifts, so each run of the peer is followed by those that are held against it."""
+        for peer in dict.fromkeys(workload.peer for workload in self._workloads):
+            await self._run_taskiq(WORKLOADS[peer])
+            for workload in self._workloads:
+                if workload.peer == peer:
+                    await self._run_reach(workload)
 
-    async def _run_reach(self, workloads: list[Workload]) -> None:
-        if workloads:
-            await ask_once(self._url, "FLUSHALL")
+    async def _run_reach(self, workload: Workload) -> None:
+        await empty(self._url)
+        with _tracing() if workload.traced else nullcontext():
             async with reach_system.calls(self._url) as calls:
-                for workload in workloads:
-                    figures = await drive(calls[workload.call], workload.callers, self._seconds)
-                    self._ours[workload.name].append(figures)
-
-    async def _run_taskiq(self) -> None:
-        await ask_once(self._url, "FLUSHALL")
-        async with taskiq_system.calls(self._url) as call:
-            for name in dict.fromkeys(workload.peer for workload in self._workloads):
-                workload = WORKLOADS[name]
-                if name not in self._polls:
-                    trials = {
-                        poll: workload.figure(await drive(call(name, poll), workload.callers, TRIAL_SECONDS))
-                        for poll in taskiq_system.POLLS[workload.callers]
-                    }
-                    self._polls[name] = (min if workload.is_latency else max)(trials, key=trials.__getitem__)
-                self._peer[name].append(
-                    await drive(call(name, self._polls[name]), workload.callers, self._seconds)
+                self._ours[workload.name].append(
+                    await drive(calls[workload.call], workload.callers, self._seconds)
                 )
+
+    async def _run_taskiq(self, workload: Workload) -> None:
+        """Its best polling interval varies, so a round counts the better of the two that did best in a trial."""
+        name = workload.name
+        if name not in self._polls:
+            trials = await self._taskiq_by_poll(workload, taskiq_system.POLLS[workload.callers], TRIAL_SECONDS)
+            self._polls[name] = list(trials)[:2]
+        runs = await self._taskiq_by_poll(workload, self._polls[name], self._seconds)
+        self._peer[name].append(next(iter(runs.values())))
+
+    async def _taskiq_by_poll(
+        self, workload: Workload, polls: Sequence[float], seconds: float
+    ) -> dict[float, Figures]:
+        """The best first."""
+        await empty(self._url)
+        async with taskiq_system.calls(self._url) as call:
+            runs = {poll: await drive(call(workload.name, poll), workload.callers, seconds) for poll in polls}
+        ranked = sorted(runs, key=lambda poll: workload.figure(runs[poll]), reverse=not workload.is_latency)
+        return {poll: runs[poll] for poll in ranked}
 
     def report(self) -> bool:
         """Print the medians over the rounds. Returns whether every target was met."""
@@ -117,8 +122,5 @@ class Comparison:
             if workload.is_latency:
                 tails = "".join(f"{statistics.median(f.p99_ms for f in runs):10.2f}" for runs in (ours, peer))
                 print(f"{'  p99 ms':16}{tails}")
-        print(
-            "taskiq polls its results every",
-            {name: f"{poll * 1000:g} ms" for name, poll in self._polls.items()},
-        )
+        print("taskiq's polling intervals, in seconds:", self._polls)
         return all_met

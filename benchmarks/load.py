@@ -3,12 +3,15 @@
 import asyncio
 import itertools
 import random
+import re
 import statistics
 import string
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
+
+from reach_fabric.fabric.store.server import ask_once
 
 FAN_OUT = 8
 WARM_UP = 0.5
@@ -33,6 +36,15 @@ def merge(whole: Payload, answers: list[Payload]) -> Payload:
     if answers != parts(whole):
         raise AssertionError("a planner got wrong answers")
     return whole
+
+
+async def empty(redis_url: str) -> None:
+    """Start a run with no data, and with no log left by the last run for Redis to rewrite."""
+    await ask_once(redis_url, "FLUSHALL", "ASYNC")
+    await ask_once(redis_url, "BGREWRITEAOF")
+    busy = re.compile(rb"(aof_rewrite_in_progress|lazyfree_pending_objects):[1-9]")
+    while busy.search(await ask_once(redis_url, "INFO")):
+        await asyncio.sleep(0.05)
 
 
 @dataclass(frozen=True)

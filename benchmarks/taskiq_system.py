@@ -10,7 +10,7 @@ from contextlib import ExitStack, asynccontextmanager
 
 from benchmarks.load import Call, payload
 
-POLLS = {1: (0, 0.0005, 0.001, 0.002), 32: (0.02, 0.04, 0.08, 0.16), 256: (0.02, 0.04, 0.08, 0.16)}
+POLLS = {1: (0, 0.0005, 0.001, 0.002), 32: (0.005, 0.01, 0.02, 0.04), 256: (0.005, 0.01, 0.02, 0.04, 0.08)}
 """The intervals to try for each number of callers. The best one is used."""
 
 

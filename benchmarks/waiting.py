@@ -5,9 +5,8 @@ import statistics
 
 import psutil
 
-from benchmarks.load import Payload, drive, payload
+from benchmarks.load import Payload, drive, empty, payload
 from reach_fabric import App, Context, Fabric
-from reach_fabric.fabric.store.server import ask_once
 
 MOST_MEMORY = 10**9
 LEAST_RATE_KEPT = 0.8
@@ -40,7 +39,7 @@ async def _fill(fabric: Fabric, first: int, count: int) -> int:
 
 
 async def measure(redis_url: str, count: int, seconds: float, rounds: int) -> bool:
-    await ask_once(redis_url, "FLUSHALL")
+    await empty(redis_url)
     async with app.run(redis_url, "local") as fabric:
         before = await _rate(fabric, seconds, rounds)
         half, whole = await _fill(fabric, 0, count // 2), await _fill(fabric, count // 2, count)

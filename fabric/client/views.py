@@ -22,7 +22,7 @@ def result_of(outcome: Envelope, codec: Codec[R]) -> R:
     except Rejected as error:
         # After a handoff, the answer comes from an agent with a type of its own.
         raise TaskFailed(
-            [Cause(outcome.id, outcome.sender or "", "error", str(error), permanent=True)]
+            [Cause(outcome.id, outcome.sender or "its agent", "error", str(error), permanent=True)]
         ) from None
 
 
@@ -55,7 +55,7 @@ def status_of(record: TaskRecord, waits: list[WaitRecord]) -> Status:
         conversation=conversation,
         trace_id=trace_id_of(None if record.linked else record.trace, conversation),
         created_at=instant(record.created),
-        started_at=instant(record.started) if record.started else None,
+        started_at=instant(record.started or record.created) if record.run else None,
         since=instant(record.ended or record.since or record.created),
         deadline=instant(record.deadline) if record.deadline else None,
         waiting_for=[Wait(w.kind, w.address, w.task_id, instant(w.due) if w.due else None) for w in waits],

@@ -39,8 +39,8 @@ class Past(Struct, frozen=True):
 
 class Claim(Struct, array_like=True, tag="claim", gc=False):
     envelope: Envelope
-    state: str
-    missing: int
+    state: str = ""
+    missing: int = 0
     """The size of the bodies, if they must be fetched."""
     past: Past = Past()
 
@@ -102,6 +102,7 @@ class TaskRecord(Struct):
     first: str | None = None
     key: str | None = None
     attempt: int = 1
+    run: int = 0
     parent: str | None = None
     root: str | None = None
     conversation: str | None = None

@@ -10,12 +10,12 @@ end
 -- The tasks that wait on `task` through awaits alone, nearest first, if any of them holds a key.
 local function waiters_with_a_key(task)
   local line, holds_key = {}, false
-  local waiter = load_task(task.waiter)
+  local waiter = load_task(task.parent)
   while waiter and not waiter.ended do
     line[#line + 1] = waiter
     line[waiter.id] = #line
     holds_key = holds_key or waiter.place == 'first'
-    waiter = waiter.waiter and load_task(waiter.waiter)
+    waiter = waiter.awaited and load_task(waiter.parent)
   end
   return holds_key and line
 end
@@ -31,7 +31,7 @@ local function describe(line, last, came_from)
 end
 
 function deadlock.check(task)
-  local line = task.waiter and (task.place == 'behind' or task.open) and waiters_with_a_key(task)
+  local line = task.awaited and (task.place == 'behind' or task.open) and waiters_with_a_key(task)
   if not line then return end
   local frontier, came_from, steps = {task}, {[task.id] = false}, 0
   for _, current in ipairs(frontier) do
@@ -41,7 +41,7 @@ function deadlock.check(task)
     elseif current.open and steps < MOST_STEPS then
       for _, id in ipairs(call('LRANGE', prefix .. 'children:' .. current.id, steps - MOST_STEPS, -1)) do
         local child = load_task(id)
-        if child and child.waiter == current.id then awaited[#awaited + 1] = child end
+        if child and child.awaited then awaited[#awaited + 1] = child end
         steps = steps + 1
       end
     end

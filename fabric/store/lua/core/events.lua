@@ -1,5 +1,5 @@
 -- events: a task's log of progress, retries and handoffs, and its tree's index over those logs.
--- An index entry is {task id, place in its log}, or {task id, -seq} for the task's end.
+-- An index entry is a task's id, then a place in its log or, for its end, its `seq` negated.
 
 local stirred
 resets[#resets + 1] = function() stirred = {} end
@@ -12,21 +12,21 @@ end
 
 local function index(task, place)
   local root = trees.root(task)
-  later('RPUSH', prefix .. 'tree:' .. root.id, encode({task.id, place}))
+  later('RPUSH', prefix .. 'tree:' .. root.id, encode(task.id, place))
   root.logged = (root.logged or 0) + 1
   save(root)
   stir(root)
 end
 
 -- Every attempt is a run; so is a resumption that spends no attempt.
-local function stamp(task, envelope)
-  envelope.id, envelope.sender, envelope.at = task.id, task.to, now
+function events.stamp(task, envelope, at)
+  envelope.id, envelope.sender, envelope.at = task.id, task.to, at
   envelope.run, envelope.attempt = task.run, task.attempt
   return envelope
 end
 
 function events.append(task, envelope)
-  local packed = encode(stamp(task, envelope))
+  local packed = encode(events.stamp(task, envelope, now))
   memory.count(#packed)
   later('RPUSH', prefix .. 'events:' .. task.id, packed)
   task.events = (task.events or 0) + 1
@@ -42,11 +42,10 @@ function events.mark_end(task)
 end
 
 function events.outcome(task)
-  local kind = task.causes and 'failure' or 'result'
-  return {
-    kind = kind, id = task.id, sender = task.to, at = task.ended, seq = task.seq,
-    run = task.run, attempt = task.attempt, causes = task.causes,
-  }
+  local envelope = {kind = 'result', id = task.id, seq = task.seq, body = nil}
+  if task.causes then envelope.kind, envelope.causes = 'failure', task.causes end
+  if task.hop then envelope.sender = task.to end
+  return envelope
 end
 
 function events.send_outcome(process, task)

@@ -30,7 +30,7 @@ local function count_crash(task, was_alone)
   local cause = tasks.cause(task, 'crashed', 'its actor died or fell silent')
   task.crashes, task.solo_crashes = (task.crashes or 0) + 1, (task.solo_crashes or 0) + (was_alone and 1 or 0)
   task.lost = task.lost or {}
-  if #task.lost < KEPT_LOST_RUNS then table.insert(task.lost, {task.run, task.since, now}) end
+  if #task.lost < KEPT_LOST_RUNS then table.insert(task.lost, {task.run, task.since or task.created, now}) end
   local spec = addresses.spec(task.to)
   if spec and task.solo_crashes >= spec.attempts then
     cause.message = 'its actor died each time that it ran alone'

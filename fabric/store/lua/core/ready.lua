@@ -43,7 +43,7 @@ function ready.claim_notice(task, whole)
   local size = task.size + #state
   if whole or notices.has_room(task.host, size) then
     envelope.body = records.body(id)
-    return {'claim', envelope, state, 0, past}
+    return (past or state ~= '') and {'claim', envelope, state, 0, past} or {'claim', envelope}
   end
   return {'claim', envelope, '', size, past}
 end
@@ -58,8 +58,8 @@ local function claim(task, queue, token)
   host.held = host.held + 1
   if queue.tripped then queue.probes = queue.probes - 1 end
   later('SADD', prefix .. 'held:' .. token, task.id)
+  if not task.run then task.started = now end
   task.state, task.host, task.run, task.since = 'running', token, (task.run or 0) + 1, now
-  task.started = task.started or now
   notices.send(token, ready.claim_notice(task))
 end
 

@@ -80,6 +80,7 @@ local function load_task(id)
   if task == nil then
     local packed = redis_call('GET', prefix .. 'task:' .. id)
     task = packed and decode(packed)
+    if task then task.id = id end
     known_tasks[id] = task
   end
   return task
@@ -146,7 +147,13 @@ function records.write_changes()
     end
   end
   local task_prefix, body_prefix = prefix .. 'task:', prefix .. 'body:'
-  for id, task in pairs(changed_tasks) do set(task_prefix .. id, encode(task)) end
+  for id, task in pairs(changed_tasks) do
+    -- What can be told from the key or from `created` is not stored.
+    task.id = nil
+    if task.since == task.created then task.since = nil end
+    if task.started == task.created then task.started = nil end
+    set(task_prefix .. id, encode(task))
+  end
   for id, body in pairs(changed_bodies) do set(body_prefix .. id, body) end
   if meta_changed then set(prefix .. 'meta', encode(meta)) end
   if count > 0 then redis_call('MSET', unpack(strings, 1, count)) end

@@ -136,7 +136,7 @@ local function tell_waiters(task)
   if task.watchers then
     for _, process in ipairs(task.watchers) do events.send_outcome(process, task) end
   end
-  local waiter = task.waiter and load_task(task.waiter)
+  local waiter = task.awaited and load_task(task.parent)
   if not waiter or waiter.ended then return end
   if waiter.host then
     events.send_outcome(waiter.host, task)
@@ -165,7 +165,7 @@ function tasks.finish(task, causes, body)
 
   events.mark_end(task)
   tell_waiters(task)
-  task.watchers, task.waiter, task.taken, task.receivers = nil, nil, nil, nil
+  task.watchers, task.awaited, task.taken, task.receivers = nil, nil, nil, nil
   tasks.cancel_children(task, reason == 'expired' and reason or 'cancelled')
   if task.host then notices.send(task.host, {'revoke', task.id, task.run}) else tasks.vacate(task) end
 end

@@ -83,7 +83,7 @@ end
 function apply.park(task, outcome)
   for _, id in ipairs(outcome.awaited) do
     local child = load_task(id)
-    if not child or child.waiter ~= task.id then return ready.add(task) end
+    if not child or not child.awaited then return ready.add(task) end
   end
   task.state, task.since = 'waiting', now
 end

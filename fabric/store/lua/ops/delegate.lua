@@ -75,7 +75,7 @@ function ops.delegate(parent_id, run, envelope, awaits, body)
       trees.hold(task)
     end
   end
-  task.waiter = awaits and parent_id or nil
+  task.awaited = awaits or nil
   if serve then serve(task, envelope, parent) else tasks.start(task, envelope) end
   return 0
 end
@@ -88,7 +88,7 @@ function ops.await(parent_id, run, id)
   if task.ended then
     events.send_outcome(caller, task)
   else
-    task.waiter = parent_id
+    task.awaited = true
     save(task)
     deadlock.check(task)
   end
@@ -99,8 +99,8 @@ end
 function ops.withdraw(parent_id, run, id, cancel)
   local parent, task = hosts.fenced(parent_id, run), load_task(id)
   if not parent or not task then return 0 end
-  if task.waiter then
-    task.waiter = nil
+  if task.awaited then
+    task.awaited = nil
     save(task)
   end
   if not cancel or not task.bound then return 0 end

@@ -19,7 +19,7 @@ end
 local PAGE_BYTES = 1048576
 
 local function final_event(task)
-  local envelope = events.outcome(task)
+  local envelope = events.stamp(task, events.outcome(task), task.ended)
   envelope.body = not task.causes and records.body(task.id) or nil
   return envelope
 end
@@ -35,7 +35,7 @@ end
 
 -- The event at a place in the tree's index, unless it is outside `top` or an end that a replay undid.
 local function indexed_event(root, top, cursor)
-  local id, place = unpack(decode(call('LINDEX', prefix .. 'tree:' .. root.id, cursor - 1)))
+  local id, place = decode(call('LINDEX', prefix .. 'tree:' .. root.id, cursor - 1))
   local task = load_task(id)
   if not task or top ~= root and not is_within(task, top) then return nil end
   if place > 0 then return logged_event(id, place) end

@@ -15,7 +15,7 @@ local function waits_of(task)
   elseif task.children and not task.ended then
     for _, id in ipairs(call('LRANGE', prefix .. 'children:' .. task.id, -4 * CHUNK, -1)) do
       local child = load_task(id)
-      if child and child.waiter == task.id then
+      if child and child.awaited then
         local kind = child.own == 'receive' and 'mail' or child.own and 'timer' or 'subtask'
         waits[#waits + 1] = {kind = kind, address = child.to, task_id = id, due = child.due}
         if #waits == SHOWN_WAITS then break end
