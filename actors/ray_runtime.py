@@ -24,6 +24,8 @@ _LOCAL_ENVIRONMENT = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AUTH_MODE": "token",
+    # By default every actor yields the CPU to any other process, which a waiting caller feels.
+    "RAY_worker_niceness": "0",
 }
 # Ray reads its token once in a process, so every local run here uses the same.
 _TOKEN = secrets.token_hex(32)

@@ -20,7 +20,8 @@ function hosts.drop(task)
   local host = edit_queue(addresses.queue_name(task.to)).hosts[task.host]
   if host then host.held = host.held - 1 end
   later('SREM', prefix .. 'held:' .. task.host, task.id)
-  task.host, task.alone = nil, nil
+  task.host = nil
+  if task.alone then task.alone = nil end
   save(task)
   if task.ended then tasks.vacate(task) end
 end

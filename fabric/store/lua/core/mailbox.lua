@@ -31,7 +31,8 @@ end
 function mailbox.leave(task)
   local place, followed = task.place, task.followed
   if not place then return end
-  task.place, task.followed = nil, nil
+  task.place = nil
+  if followed then task.followed = nil end
   if place == 'behind' then return call('ZREM', mailbox.followers_key(task), task.id) end
 
   local name, next_id = addresses.mailbox_name(task), followed and call('ZPOPMIN', mailbox.followers_key(task))[1]

@@ -29,9 +29,11 @@ function ready.claim_notice(task, whole)
   local id, spec = task.id, addresses.spec(task.to)
   local envelope = {
     kind = task.hop and 'handoff' or 'dispatch', id = id, to = task.to, sender = task.sender, key = task.key,
-    priority = task.priority, conversation = task.conversation or task.root, trace = task.trace,
-    run = task.run, attempt = task.attempt,
+    conversation = task.conversation or task.root, run = task.run, body = nil,
   }
+  if task.trace or task.priority or task.attempt then
+    envelope.trace, envelope.priority, envelope.attempt = task.trace, task.priority, task.attempt
+  end
   local past
   if task.run > 1 or task.hop or task.linked then
     past = {
@@ -58,8 +60,9 @@ local function claim(task, queue, token)
   host.held = host.held + 1
   if queue.tripped then queue.probes = queue.probes - 1 end
   later('SADD', prefix .. 'held:' .. token, task.id)
-  if not task.run then task.started = now end
-  task.state, task.host, task.run, task.since = 'running', token, (task.run or 0) + 1, now
+  if not task.run and now ~= task.created then task.started = now end
+  task.state, task.host, task.run = 'running', token, (task.run or 0) + 1
+  if now ~= task.created then task.since = now end
   notices.send(token, ready.claim_notice(task))
 end
 
@@ -67,7 +70,7 @@ end
 function ready.add(task)
   if task.own then return tasks.set_timer(task, 'queued', now) end
   local queue = edit_queue(addresses.queue_name(task.to))
-  task.state, task.since = 'queued', now
+  task.state = 'queued'
   save(task)
   local token = ready.backlog(queue) == 0 and roomiest_host(queue)
   if token then return claim(task, queue, token) end
@@ -76,7 +79,7 @@ function ready.add(task)
   -- While a breaker is open, its probes take turns.
   local resumed = task.run and not queue.tripped and 1 or 0
   call('ZADD', ready_key(queue, priority), seq - math.min((task.depth or 0) + resumed, DEEPEST_BAND) * BAND, task.id)
-  queue[priority], task.listed = queue[priority] + 1, true
+  queue[priority], task.listed, task.since = queue[priority] + 1, true, now
   if task.has_fallback or #handoff.chain(task) > 0 then
     call('ZADD', prefix .. 'movable:' .. queue.name, seq, task.id)
     task.movable = true

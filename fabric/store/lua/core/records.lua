@@ -75,11 +75,28 @@ local function refuse(code, detail)
   return {refused = code, detail = detail}
 end
 
+-- A running task is usually read again within milliseconds, and decoding is the dearest part of that.
+-- So its table is kept under the very bytes that were stored for it, which can never be stale.
+local MOST_DECODED = 2000
+local decoded, decoded_count = {}, 0
+
+local function keep_decoded(packed, task)
+  if decoded_count >= MOST_DECODED then decoded, decoded_count = {}, 0 end
+  decoded[packed], decoded_count = task, decoded_count + 1
+end
+
+local function take_decoded(packed)
+  local task = decoded[packed]
+  if not task then return decode(packed) end
+  decoded[packed], decoded_count = nil, decoded_count - 1
+  return task
+end
+
 local function load_task(id)
   local task = known_tasks[id]
   if task == nil then
     local packed = redis_call('GET', prefix .. 'task:' .. id)
-    task = packed and decode(packed)
+    task = packed and take_decoded(packed)
     if task then task.id = id end
     known_tasks[id] = task
   end
@@ -148,11 +165,10 @@ function records.write_changes()
   end
   local task_prefix, body_prefix = prefix .. 'task:', prefix .. 'body:'
   for id, task in pairs(changed_tasks) do
-    -- What can be told from the key or from `created` is not stored.
     task.id = nil
-    if task.since == task.created then task.since = nil end
-    if task.started == task.created then task.started = nil end
-    set(task_prefix .. id, encode(task))
+    local packed = encode(task)
+    set(task_prefix .. id, packed)
+    if task.host then keep_decoded(packed, task) end
   end
   for id, body in pairs(changed_bodies) do set(body_prefix .. id, body) end
   if meta_changed then set(prefix .. 'meta', encode(meta)) end

@@ -25,28 +25,34 @@ local function adopt(task, parent, envelope, bound)
   later('RPUSH', prefix .. 'children:' .. parent.id, task.id)
   parent.children = (parent.children or 0) + 1
   save(parent)
-  task.parent, task.scope, task.sender = parent.id, tasks.scope(parent), parent.to
+  task.parent, task.sender = parent.id, parent.to
+  if parent.hop then task.scope = tasks.scope(parent) end
   if envelope.terms and envelope.terms.detach then
     task.linked = true
     return
   end
   local root = trees.root(parent)
   task.root, task.depth = root.id, (parent.depth or 0) + (parent.hop or 0) + 1
-  task.conversation = task.conversation or parent.conversation
-  task.priority = task.priority or parent.priority
+  if parent.conversation then task.conversation = task.conversation or parent.conversation end
+  if parent.priority then task.priority = task.priority or parent.priority end
   if not task.own then root.tasks = (root.tasks or 1) + 1 end
-  if bound then task.bound, task.deadline, parent.open = true, parent.deadline, (parent.open or 0) + 1 end
+  if bound then task.bound, parent.open = true, (parent.open or 0) + 1 end
+  if bound and parent.deadline then task.deadline = parent.deadline end
 end
 
 -- The record of a new task, not yet on its way.
 function tasks.create(envelope, parent, bound)
   local task = {
-    id = envelope.id, to = envelope.to, state = 'queued', key = envelope.key, trace = envelope.trace,
-    priority = envelope.priority, conversation = envelope.conversation, created = now,
-    own = envelope.kind ~= 'dispatch' and envelope.kind or nil,
+    id = envelope.id, to = envelope.to, state = 'queued', key = envelope.key, created = now,
     -- Naming the usual fields here sizes the table once.
-    size = nil, since = nil, started = nil, run = nil, host = nil, parent = nil, root = nil, depth = nil,
+    size = nil, run = nil, host = nil, place = nil,
+    sender = nil, parent = nil, root = nil, depth = nil, bound = nil, awaited = nil,
   }
+  -- In Lua 5.1 even a nil takes a place in the table.
+  if envelope.trace then task.trace = envelope.trace end
+  if envelope.priority then task.priority = envelope.priority end
+  if envelope.conversation then task.conversation = envelope.conversation end
+  if envelope.kind ~= 'dispatch' then task.own = envelope.kind end
   if parent then adopt(task, parent, envelope, bound) end
   records.add_task(task)
   count_open(task, 1)
@@ -150,7 +156,9 @@ function tasks.finish(task, causes, body)
   if task.ended then return end
   local reason = causes and causes[1].reason
   task.state = not causes and 'done' or reason == 'cancelled' and 'cancelled' or 'failed'
-  task.ended, task.seq, task.causes, task.since = now, next_seq(), causes, nil
+  task.ended, task.seq = now, next_seq()
+  if causes then task.causes = causes end
+  if task.since then task.since = nil end
   save(task)
   count_open(task, -1)
   if body then records.set_body(task, body) end
@@ -165,7 +173,9 @@ function tasks.finish(task, causes, body)
 
   events.mark_end(task)
   tell_waiters(task)
-  task.watchers, task.awaited, task.taken, task.receivers = nil, nil, nil, nil
+  if task.awaited then task.awaited = nil end
+  if task.watchers then task.watchers = nil end
+  if task.receivers then task.taken, task.receivers = nil, nil end
   tasks.cancel_children(task, reason == 'expired' and reason or 'cancelled')
   if task.host then notices.send(task.host, {'revoke', task.id, task.run}) else tasks.vacate(task) end
 end

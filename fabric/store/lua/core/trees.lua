@@ -17,7 +17,8 @@ function trees.release(task)
   local root = trees.root(task)
   root.unsettled = root.unsettled - 1
   if root.unsettled == 0 then
-    root.unsettled, root.settled = nil, root.ended ~= now and now or nil
+    root.unsettled = nil
+    if root.ended ~= now then root.settled = now end
     later('RPUSH', prefix .. 'finished', root.id)
   end
   save(root)

@@ -34,7 +34,7 @@ function apply.done(task, outcome, queue)
   end
   local result = outcome.envelope.body
   if outcome.received then receiving.complete(task, outcome.received, result) end
-  task.error = nil
+  if task.error then task.error = nil end
   tasks.finish(task, nil, result)
 end
 
@@ -101,7 +101,7 @@ function ops.commit(id, run, outcome, body)
   local refusal = check[kind] and check[kind](task, outcome)
   if refusal then return refusal end
   hosts.drop(task)
-  task.lost = nil
+  if task.lost then task.lost = nil end
   apply[kind](task, outcome, edit_queue(addresses.queue_name(task.to)))
   return 0
 end
