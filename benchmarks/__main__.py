@@ -26,6 +26,7 @@ async def main() -> bool:
     if unknown := set(arguments.workloads) - set(names):
         parser.error(f"no such workload: {', '.join(unknown)}")
 
+    os.environ.pop("REACH_REDIS_URL", None)
     # Not under /tmp, which may be in memory, where a disk sync costs nothing.
     with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as folder:
         async with private_redis(Path(folder).absolute()) as redis:

@@ -85,7 +85,9 @@ class Comparison:
         """Its best polling interval varies, so a round counts the better of the two that did best in a trial."""
         name = workload.name
         if name not in self._polls:
-            trials = await self._taskiq_by_poll(workload, taskiq_system.POLLS[workload.callers], TRIAL_SECONDS)
+            trials = await self._taskiq_by_poll(
+                workload, taskiq_system.POLLS[workload.callers], TRIAL_SECONDS
+            )
             self._polls[name] = list(trials)[:2]
         runs = await self._taskiq_by_poll(workload, self._polls[name], self._seconds)
         self._peer[name].append(next(iter(runs.values())))

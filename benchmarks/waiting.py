@@ -2,10 +2,11 @@
 
 import asyncio
 import statistics
+from pathlib import Path
 
 import psutil
 
-from benchmarks.load import Payload, drive, empty, payload
+from benchmarks.load import Payload, drive, payload
 from reach_fabric import App, Context, Fabric
 
 MOST_MEMORY = 10**9
@@ -23,9 +24,8 @@ async def worker(ctx: Context, payload: Payload) -> Payload:
     return payload
 
 
-async def _rate(fabric: Fabric, seconds: float, rounds: int) -> float:
-    runs = [await drive(lambda _, sent: fabric.ask(worker, sent), 256, seconds) for _ in range(rounds)]
-    return statistics.median(run.rate for run in runs)
+async def _rate(fabric: Fabric, seconds: float) -> float:
+    return (await drive(lambda _, sent: fabric.ask(worker, sent), 256, seconds)).rate
 
 
 async def _fill(fabric: Fabric, first: int, count: int) -> int:
@@ -38,18 +38,20 @@ async def _fill(fabric: Fabric, first: int, count: int) -> int:
     return psutil.Process(overview.queues[0].hosts[0].pid).memory_info().rss
 
 
-async def measure(redis_url: str, count: int, seconds: float, rounds: int) -> bool:
-    await empty(redis_url)
-    async with app.run(redis_url, "local") as fabric:
-        before = await _rate(fabric, seconds, rounds)
-        half, whole = await _fill(fabric, 0, count // 2), await _fill(fabric, count // 2, count)
-        after = await _rate(fabric, seconds, rounds)
-    met = whole <= MOST_MEMORY and after / before >= LEAST_RATE_KEPT
+async def measure(folder: Path, count: int, seconds: float, rounds: int) -> bool:
+    """Two copies of the app, each with its own Redis, take turns: one with no task waiting, one with all."""
+    async with (
+        app.run(None, "local", folder / "free") as free,
+        app.run(None, "local", folder / "full") as full,
+    ):
+        half, whole = await _fill(full, 0, count // 2), await _fill(full, count // 2, count)
+        rates = [(await _rate(free, seconds), await _rate(full, seconds)) for _ in range(rounds)]
+    ratio = statistics.median(loaded / unloaded for unloaded, loaded in rates)
+    unloaded, loaded = map(statistics.median, zip(*rates, strict=True))
+    met = whole <= MOST_MEMORY and ratio >= LEAST_RATE_KEPT
     print(
         f"\nhost MB with {count // 2:,} and {count:,} tasks waiting: {half / 1e6:.0f} and {whole / 1e6:.0f}"
     )
-    print(
-        f"asks/s with none and all waiting: {before:,.0f} and {after:,.0f}, a ratio of {after / before:.2f}"
-    )
+    print(f"asks/s with none and all waiting: {unloaded:,.0f} and {loaded:,.0f}; ratio {ratio:.2f}")
     print(f"target: at most 1 GB and a ratio of at least {LEAST_RATE_KEPT}: {'met' if met else 'MISSED'}")
     return met

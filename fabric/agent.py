@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Annotated, Any, Generic, TypedDict, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PydanticUserError, field_validator
@@ -186,7 +187,7 @@ def annotation_of(function: Callable[..., Any], name: str) -> Any:
     annotations = getattr(function, "__annotations__", {})
     if name not in annotations:
         return Any
-    holder = type("Holder", (), {"__annotations__": {name: annotations[name]}})
+    holder = SimpleNamespace(__annotations__={name: annotations[name]})
     try:
         return typing.get_type_hints(holder, getattr(function, "__globals__", {}), {}, include_extras=True)[
             name

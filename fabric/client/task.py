@@ -71,21 +71,24 @@ class Task(Generic[R]):
         return status_of(*await self._session.store.describe(self.id))
 
     async def tree(self) -> TaskTree:
-        """This task and all below it, with their retries and handoffs."""
+        """This task and all below it, with their retries and handoffs. A detached task is a leaf."""
+        return await self._tree_of(self.id)
+
+    async def _tree_of(self, task_id: str) -> TaskTree:
         store = self._session.store
-        record, waits = await store.describe(self.id)
-        milestones = [event_of(*logged) for logged in await store.milestones(self.id, record.events)]
+        record, waits = await store.describe(task_id)
+        milestones = [event_of(*logged) for logged in await store.milestones(task_id, record.events)]
         tree = TaskTree(status_of(record, waits), milestones)
-
-        async def subtree(child_id: str) -> TaskTree | None:
-            # A detached task is trimmed by its own clock.
-            with suppress(TaskGone):
-                return await Task(self._session, child_id, self._codec).tree()
-            return None
-
-        subtrees = await asyncio.gather(*map(subtree, await store.children(self.id, record.children)))
-        tree.children.extend(filter(None, subtrees))
+        if task_id == self.id or not record.linked:
+            child_ids = await store.children(task_id, record.children)
+            tree.children.extend(filter(None, await asyncio.gather(*map(self._subtree_of, child_ids))))
         return tree
+
+    async def _subtree_of(self, task_id: str) -> TaskTree | None:
+        # A detached task is trimmed by its own clock.
+        with suppress(TaskGone):
+            return await self._tree_of(task_id)
+        return None
 
     async def cancel(self) -> bool:
         """End it and the subtasks bound to it, queued or running. False if it had already ended."""

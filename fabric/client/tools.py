@@ -65,6 +65,12 @@ class Tool:
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
 
+    @property
+    def takes_text(self) -> bool:
+        """Whether its whole payload is one string."""
+        wrapped = self.parameters["properties"].get(self._described.wrapped_in, {})
+        return bool(wrapped.get("type") == "string")
+
     async def __call__(self, /, **arguments: Any) -> Any:
         return await self.call(arguments)
 

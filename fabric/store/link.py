@@ -61,9 +61,11 @@ class Link:
 
         `expected` is the size of a large reply, which bounds its batch too.
         """
-        if self._closed:
+        if not self._closed:
+            self._batches.add(operation, on_verdict, carrier, expected)
+        # What a stopped host's last handlers say would be fenced anyway.
+        elif not self._patient:
             raise Rejected("this fabric is closed: use it inside its `async with` block")
-        self._batches.add(operation, on_verdict, carrier, expected)
 
     def call(self, operation: tuple[Any, ...], expected: int = 0) -> asyncio.Future[Any]:
         """Queue an operation now; the future gets its verdict."""

@@ -98,10 +98,10 @@ class Tracing:
             self._own.shutdown()
 
     def _start(
-        self, name: str, parent: str | None, conversation: str, span_id: int = 0, **details: Any
+        self, name: str, parent: str | None, conversation: str | None, span_id: int = 0, **details: Any
     ) -> Span:
-        trace_id = 0 if parent else int(trace_id_of(None, conversation), 16)
-        if not parent and not self._own:
+        trace_id = int(trace_id_of(None, conversation), 16) if conversation and not parent else 0
+        if trace_id and not self._own:
             # Another's provider cannot be told a trace id, except by a parent.
             parent = f"00-{trace_id:032x}-{trace_id >> 64:016x}-01"
         context = trace.set_span_in_context(NonRecordingSpan(_span_context(parent))) if parent else _NO_PARENT
@@ -118,7 +118,7 @@ class Tracing:
             span = self._start(
                 f"send {envelope.to}",
                 envelope.trace,
-                envelope.conversation or envelope.id,
+                envelope.conversation,
                 kind=SpanKind.PRODUCER,
                 attributes=_attributes(envelope, "send"),
             )

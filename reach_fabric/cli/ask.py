@@ -8,6 +8,7 @@ import pydantic_core
 
 from reach_fabric.cli.output import err, lines_of, out, print_json
 from reach_fabric.cli.place import Place
+from reach_fabric.protocols.address import is_for_people
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.wording import inert
 
@@ -18,30 +19,35 @@ class StillOpen(TimeoutError):
         self.task_id = task_id
 
 
-def read_payload(given: str, as_text: bool) -> Any:
-    if as_text:
+def read_payload(given: str | None, as_text: bool, takes_text: bool) -> Any:
+    """JSON if it reads as JSON, except that `42` or `true` stays text for an address that takes text."""
+    if as_text or given is None:
         return given
     try:
-        return pydantic_core.from_json(given, allow_inf_nan=False)
+        value = pydantic_core.from_json(given, allow_inf_nan=False)
     except (ValueError, TypeError) as error:
-        if given.lstrip().startswith(("{", "[")):
+        if given.lstrip().startswith(("{", "[")) and not takes_text:
             raise Rejected(
                 f"the payload is not valid JSON: {error}. Pass --text to send it as text."
             ) from None
         return given
+    return given if takes_text and not isinstance(value, str) else value
 
 
 async def send_and_follow(
     place: Place,
     address: str,
-    payload: str,
+    payload: str | None,
     as_text: bool,
     options: Mapping[str, Any],
     timeout: float | None,
     as_json: bool,
 ) -> int:
-    value = read_payload(payload, as_text)
     async with place.open() as fabric:
+        tools = (await fabric.tools()).only(address).values()
+        is_note = is_for_people(address) and not (payload or "").lstrip().startswith("{")
+        takes_text = is_note or any(tool.takes_text for tool in tools)
+        value = read_payload(payload, as_text, takes_text)
         task = await fabric.submit(address, value, **options)
         try:
             async with asyncio.timeout(timeout):

@@ -76,7 +76,7 @@ def run(
 @cli.command()
 def ask(
     address: Annotated[str, typer.Argument(help="An agent's name, person:ID, channel:NAME or topic:NAME.")],
-    payload: Annotated[str, typer.Argument(help="JSON, plain text, or - for standard input.")] = "null",
+    payload: Annotated[str | None, typer.Argument(help="JSON, plain text, or - for standard input.")] = None,
     key: Annotated[str | None, typer.Option(help="Tasks with one key run in order.")] = None,
     idempotency_key: Annotated[
         str | None, typer.Option(help="Repeating it within a day repeats no work.")

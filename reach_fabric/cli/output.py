@@ -1,6 +1,5 @@
 """Printing, for people and for programs. What users and agents wrote stays text."""
 
-import sys
 from datetime import timedelta
 from typing import Any
 
@@ -15,9 +14,9 @@ out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 
-def print_json(value: Any, *, indent: int | None = None) -> None:
-    json = pydantic_core.to_json(value, indent=indent, fallback=msgspec.to_builtins).decode()
-    print(json, file=sys.__stdout__ if sys.stdout is sys.stderr else sys.stdout, flush=True)
+def print_json(value: Any, *, indent: int = -1) -> None:
+    json = msgspec.json.encode(value, enc_hook=pydantic_core.to_jsonable_python)
+    print(msgspec.json.format(json, indent=indent).decode(), flush=True)
 
 
 def lines_of(text: str) -> str:

@@ -89,6 +89,24 @@ async def test_a_delayed_task_joins_its_key_when_due_and_a_handed_off_one_leaves
     assert order == ["plain", "delayed"]
 
 
+async def test_tasks_that_fall_due_together_keep_their_order(reach):
+    app = make_app()
+
+    @app.agent(state=Seen)
+    async def collect(ctx, number: int) -> None:
+        ctx.state.numbers.append(number)
+
+    @app.agent
+    async def sender(ctx, count: int) -> None:
+        for number in range(count):
+            ctx.tell(collect, number, key="k", delay=60)
+
+    fabric = await reach(app)
+    await fabric.ask(sender, 30)
+    await fabric.advance(61)
+    assert (await fabric.state(collect, "k")).numbers == list(range(30))
+
+
 async def test_result_state_and_tells_commit_together_or_not_at_all(reach):
     app, heard = make_app(), []
 

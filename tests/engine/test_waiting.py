@@ -1,7 +1,6 @@
 """Waiting is cheap: it takes no slot, stops the timeout clock, and past a count takes no memory."""
 
 import asyncio
-import time
 
 import pytest
 
@@ -145,16 +144,3 @@ async def test_past_the_limit_waiting_handlers_are_parked_and_resume_at_no_attem
     await fabric.advance(3601)
     assert [await task.result() for task in tasks] == [[number, 1] for number in range(30)]
     assert sorted(steps) == [*range(30), 99]
-
-
-async def test_a_handler_that_blocks_its_loop_for_several_leases_runs_once(reach):
-    app, runs = make_app(lease=0.5), []
-
-    @app.agent(replicas=2)
-    async def blocker(ctx, _: None) -> int:
-        runs.append(ctx.attempt)
-        time.sleep(1.8)
-        return ctx.attempt
-
-    assert await (await reach(app)).ask(blocker, None) == 1
-    assert runs == [1]

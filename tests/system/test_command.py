@@ -71,6 +71,7 @@ async def test_run_ask_status_and_trace(project):
         assert b"newsroom is running" in await server.stdout.readline()
         code, out, err = await finished(REACH, "ask", "shout", "hello there")
         assert (code, out) == (0, "HELLO THERE\n") and "shout progress: shouting" in err
+        assert (await finished(REACH, "ask", "shout", "1e3"))[:2] == (0, "1E3\n")
         code, out, _ = await finished(REACH, "ask", "planner", "-", "--json", stdin='["a", "b"]')
         assert json.loads(out)["result"] == ["A", "B"]
 

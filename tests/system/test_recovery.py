@@ -128,6 +128,20 @@ async def test_a_host_that_lost_its_lease_is_replaced(run):
         assert await fabric.ask(pid, None) != paused
 
 
+async def test_a_handler_that_blocks_its_loop_for_several_leases_runs_once(run, tmp_path):
+    app, runs = make_app(lease=1), tmp_path / "runs"
+
+    @app.agent(replicas=2)
+    async def blocker(ctx, _: None) -> int:
+        note(runs, ctx.attempt)
+        time.sleep(3.5)
+        return ctx.attempt
+
+    async with run(app) as fabric:
+        assert await fabric.ask(blocker, None) == 1
+    assert notes(runs) == ["1"]
+
+
 async def test_work_resumes_within_3_seconds_of_an_actors_death(run):
     # The lease is far longer, so only Ray's notice and restart can explain a resumption.
     app = make_app(lease=60)

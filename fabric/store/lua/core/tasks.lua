@@ -8,10 +8,21 @@ local function count_open(task, change)
   if not task.own then meta.open, meta_changed = meta.open + change, true end
 end
 
+-- A timer's name starts with its number, so that those due in the same millisecond keep their order.
+local TIMER_DIGITS = 12
+
+local function timer_name(task)
+  return string.format('%012x', task.timer) .. task.id
+end
+
+function tasks.id_of_timer(name)
+  return string.sub(name, TIMER_DIGITS + 1)
+end
+
 function tasks.set_timer(task, state, due)
-  task.state, task.since, task.due = state, now, due
+  task.state, task.since, task.due, task.timer = state, now, due, next_seq()
   save(task)
-  call('ZADD', prefix .. 'timers', due, task.id)
+  call('ZADD', prefix .. 'timers', due, timer_name(task))
   notices.sweep_at(due)
 end
 
@@ -113,8 +124,8 @@ end
 
 local function clear_timer(task)
   if not task.due then return end
-  call('ZREM', prefix .. 'timers', task.id)
-  task.due = nil
+  call('ZREM', prefix .. 'timers', timer_name(task))
+  task.due, task.timer = nil, nil
 end
 
 function tasks.wake(task)

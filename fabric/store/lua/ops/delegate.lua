@@ -68,7 +68,7 @@ function ops.delegate(parent_id, run, envelope, awaits, body)
     local for_people = not serve and addresses.is_for_people(envelope.to)
     local from_router = for_people and addresses.is_for_people(parent.to)
     task = tasks.create(envelope, parent, from_router or not for_people)
-    task.has_fallback = from_router or nil
+    if from_router then task.has_fallback = true end
     if task.linked then
       -- A rerun must find a detached task, so it is kept while its parent is open.
       task.pinned, parent.open = true, (parent.open or 0) + 1

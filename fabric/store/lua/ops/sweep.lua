@@ -1,11 +1,11 @@
 -- sweep: do a chunk of what time has made due. Every connected process sweeps, so none is needed.
 -- A notice tells the caller when to sweep next. Replies: Redis's time.
 
-local function each_due(name, handle)
+local function each_due(name, id_of, handle)
   local key = prefix .. name
-  for _, id in ipairs(call('ZRANGE', key, '-inf', now, 'BYSCORE', 'LIMIT', 0, CHUNK)) do
-    call('ZREM', key, id)
-    local task = load_task(id)
+  for _, entry in ipairs(call('ZRANGE', key, '-inf', now, 'BYSCORE', 'LIMIT', 0, CHUNK)) do
+    later('ZREM', key, entry)
+    local task = load_task(id_of(entry))
     if task and not task.ended then handle(task) end
   end
   local next_due = tonumber(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2])
@@ -13,7 +13,7 @@ local function each_due(name, handle)
 end
 
 local function on_timer(task)
-  task.due = nil
+  task.due, task.timer = nil, nil
   if task.own then
     if task.own == 'forget' then call('HDEL', prefix .. 'state:' .. task.to, task.key) end
     tasks.finish(task)
@@ -27,8 +27,8 @@ end
 function queries.sweep()
   hosts.pulse()
   hosts.reap()
-  each_due('deadlines', tasks.expire)
-  each_due('timers', on_timer)
+  each_due('deadlines', tostring, tasks.expire)
+  each_due('timers', tasks.id_of_timer, on_timer)
   breaker.tend()
   memory.measure()
   if trees.trim() then notices.sweep_at(now) end
