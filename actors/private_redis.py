@@ -181,7 +181,7 @@ class PrivateRedis:
             process.communicate()
 
     def uncache_log(self) -> None:
-        """The log is read only after a restart, and caching gigabytes of it makes every write take new memory."""
+        """The log is read only after a restart, and caching it makes every write take new memory."""
         for path in (
             self._folder.glob("redis/appendonlydir/*.incr.aof") if hasattr(os, "posix_fadvise") else ()
         ):

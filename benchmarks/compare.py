@@ -66,7 +66,7 @@ class Comparison:
         self._polls: dict[str, list[float]] = {}
 
     async def run_round(self) -> None:
-        """The machine's speed drifts, so each run of the peer is followed by those that are held against it."""
+        """The machine's speed drifts, so each run of the peer is followed by those held against it."""
         for peer in dict.fromkeys(workload.peer for workload in self._workloads):
             await self._run_taskiq(WORKLOADS[peer])
             for workload in self._workloads:
@@ -82,7 +82,7 @@ class Comparison:
                 )
 
     async def _run_taskiq(self, workload: Workload) -> None:
-        """Its best polling interval varies, so a round counts the better of the two that did best in a trial."""
+        """Its best polling interval varies, so a round counts the better of the best two in a trial."""
         name = workload.name
         if name not in self._polls:
             trials = await self._taskiq_by_poll(

@@ -129,7 +129,7 @@ class Batches:
         self._loop.call_soon(self._launch)
 
     def give_up(self, message: str) -> None:
-        """Tell every listener of an outage. Batches in flight are still repeated, so nothing overtakes them."""
+        """Tell every listener of an outage. Batches in flight are still repeated, so none is overtaken."""
         unsent, self._full, self._open = [*self._full, self._open], deque(), Batch()
         for batches, sent in ((self.flying, True), (unsent, False)):
             for batch in batches:

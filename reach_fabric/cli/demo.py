@@ -42,13 +42,14 @@ class _Narrator:
             if not out.is_terminal and self._ended % max(self._total // 5, 1) == 0:
                 out.print(f"{self._ended} of {self._total} files reviewed")
         elif event.kind in ("retry", "handoff"):
-            out.print(f"{file or 'a queued file'}: {event.kind} {inert(event.text)}", style="yellow")
+            verb = "retried, since" if event.kind == "retry" else "handed"
+            out.print(f"{file or 'a file just claimed'}: {verb} {inert(event.text)}", style="yellow")
         elif event.kind == "progress" and event.agent == demo.planner.name:
             out.print(f"planner: {event.text}")
 
     def on_kill(self, pid: int) -> None:
         self.killed = pid
-        out.print(f"kill -9 {pid}: a reviewer dies with work in hand", style="bold red")
+        out.print(f"kill -9 {pid}: a reviewer dies", style="bold red")
 
 
 def _print_report(findings: list[demo.Finding], narrator: _Narrator) -> None:

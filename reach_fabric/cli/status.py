@@ -45,7 +45,7 @@ async def show_status(place: Place, task_id: str | None, as_json: bool) -> int:
 def _show_task(status: Status) -> None:
     ago = duration(datetime.now(UTC) - status.since)
     out.print(
-        f"task {status.id} at {inert(status.address)}: {status.state} for {ago}, attempt {status.attempt}"
+        f"task {status.id} at {inert(status.address)}: {status.state} ({ago}), attempt {status.attempt}"
     )
     for wait in status.waiting_for:
         out.print(f"  waits for {describe_wait(wait)}")

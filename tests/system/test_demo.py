@@ -27,7 +27,7 @@ async def test_the_wheels_demo_reports_each_file_once_despite_a_kill(tmp_path):
 
     (folder := tmp_path / "files").mkdir()
     for number in range(30):
-        (folder / f"module {number}.py").write_text("def f(x):\n    if x:\n        return 1\n" * 300)
+        (folder / f"module {number}.py").write_text("def f(x):\n    if x:\n        return 1\n" * 2000)
     (folder / "notes.txt").write_text("one\ntwo\n")
     (folder / "photo.png").write_bytes(b"\x89PNG\xff")
     source = "import reach_fabric.cli.main as m, sys; print(m.__file__, file=sys.stderr); m.main()"
@@ -45,6 +45,6 @@ async def test_the_wheels_demo_reports_each_file_once_despite_a_kill(tmp_path):
         "text",
         "unreadable",
     ]
-    assert [function["branches"] for function in by_name["module 7.py"]["functions"]] == [1] * 300
+    assert [function["branches"] for function in by_name["module 7.py"]["functions"]] == [1] * 2000
     assert "crashed" in {event["data"]["reason"] for event in events_in(result["trace"])}
     assert "[console] message to you" in err and "photo.png" in err

@@ -142,17 +142,24 @@ async def test_a_handler_that_blocks_its_loop_for_several_leases_runs_once(run, 
     assert notes(runs) == ["1"]
 
 
-async def test_work_resumes_within_3_seconds_of_an_actors_death(run):
-    # The lease is far longer, so only Ray's notice and restart can explain a resumption.
-    app = make_app(lease=60)
+@pytest.mark.parametrize("resumed_by", ["its next life", "another replica"])
+async def test_work_resumes_within_3_seconds_of_an_actors_death(run, tmp_path, resumed_by):
+    # The lease is far longer, so only Ray's restart or its notice of the death can explain a resumption.
+    app, broken = make_app(lease=60), tmp_path / "broken"
 
-    @app.agent
-    async def work(ctx, _: None) -> None:
-        ctx.progress(str(os.getpid()))
-        await forever()
+    @app.agent(replicas=2 if resumed_by == "another replica" else 1)
+    class Worker:
+        def __init__(self):
+            assert not broken.exists()
+
+        async def __call__(self, ctx, _: None) -> None:
+            ctx.progress(str(os.getpid()))
+            await forever()
 
     async with run(app) as fabric:
-        events = (await fabric.submit(work, None)).events()
+        events = (await fabric.submit(Worker, None)).events()
+        if resumed_by == "another replica":
+            broken.touch()
         kill(int((await anext(events)).text))
         async with asyncio.timeout(3):
             assert [(await anext(events)).kind for _ in range(2)] == ["retry", "progress"]
