@@ -1,12 +1,22 @@
 """Values to JSON and back, validated by an annotation and held to the limits."""
 
+import dataclasses
 from array import array
+from collections.abc import Iterator, Mapping, Set
 from itertools import accumulate
 from typing import Any, Generic, TypeVar
 
 import msgspec
 import pydantic_core
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import (
+    BaseModel,
+    PydanticUserError,
+    Secret,
+    SecretBytes,
+    SecretStr,
+    TypeAdapter,
+    ValidationError,
+)
 
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.limits import Limits
@@ -14,6 +24,7 @@ from reach_fabric.protocols.wording import clip, explain
 
 T = TypeVar("T")
 
+_MASK, _SECRETS = b"**********", (Secret, SecretBytes, SecretStr)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _sorted_json = msgspec.json.Encoder(order="sorted", enc_hook=pydantic_core.to_jsonable_python).encode
@@ -29,6 +40,38 @@ def nests_deeper(json: bytes, levels: int) -> bool:
     return max(accumulate(array("b", brackets.translate(_DEPTH_STEPS))), default=0) > levels
 
 
+def _aliases(schema: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(schema, dict) and ("validation_alias" in schema or "serialization_alias" in schema):
+        yield schema.get("validation_alias"), schema.get("serialization_alias")
+    for inner in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
+        yield from _aliases(inner)
+
+
+def _members(value: Any) -> list[Any] | None:
+    """What a container holds, with the entries of a mapping or a model as pairs."""
+    if isinstance(value, BaseModel):
+        return list(value)
+    if dataclasses.is_dataclass(value):
+        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+    if isinstance(value, Mapping):
+        return list(value.items())
+    return list(value) if isinstance(value, list | tuple | Set) else None
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    yield value
+    for member in _members(value) or ():
+        yield from _parts(member)
+
+
+def _ordered(value: Any) -> Any:
+    members = _members(value)
+    if members is None:
+        return value
+    ordered = list(map(_ordered, members))
+    return sorted(ordered, key=_sorted_json) if isinstance(value, Mapping | Set) else ordered
+
+
 class Codec(Generic[T]):
     """`what` names the value in errors, as in "the payload for summarize"."""
 
@@ -36,6 +79,9 @@ class Codec(Generic[T]):
         self.adapter: TypeAdapter[T] = TypeAdapter(annotation)
         self.adapter.rebuild()
         self.what = what
+        # Aliases are the public form, but only those that read as they write survive the trip.
+        aliases = list(_aliases(self.adapter.core_schema))
+        self._by_alias = bool(aliases) and all(read == written for read, written in aliases)
         self._validator, self._serializer = self.adapter.validator, self.adapter.serializer
 
     def validate(self, value: object) -> T:
@@ -48,7 +94,7 @@ class Codec(Generic[T]):
     def dump(self, value: T, limits: Limits) -> str:
         """The JSON of a validated value."""
         try:
-            json = self._serializer.to_json(value, by_alias=False, round_trip=True, warnings="error")
+            json = self._serializer.to_json(value, by_alias=self._by_alias, round_trip=True, warnings="error")
         except (ValueError, TypeError, RecursionError) as error:
             raise self._not_json(error, limits) from None
         if len(json) > limits.payload:
@@ -60,6 +106,8 @@ class Codec(Generic[T]):
             raise self._too_deep(limits)
         if b"null" in json and self._has_nan(value):
             raise Rejected(f"{self.what} is not JSON: it holds NaN or an infinity")
+        if b"*" in json and _MASK in json and any(isinstance(part, _SECRETS) for part in _parts(value)):
+            raise Rejected(f"{self.what} holds a secret type, which would be stored as asterisks")
         return json.decode()
 
     def encode(self, value: object, limits: Limits) -> str:
@@ -80,7 +128,7 @@ class Codec(Generic[T]):
             return _sorted_json(self._serializer.to_python(value, by_alias=False, round_trip=True))
         except (TypeError, ValueError):
             # Keys that are not strings, or a set that cannot be sorted.
-            return _sorted_json(pydantic_core.from_json(json))
+            return _sorted_json(_ordered(value))
 
     def schema(self) -> dict[str, Any]:
         """Its JSON schema, or one that allows anything if it has none."""

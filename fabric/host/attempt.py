@@ -49,7 +49,7 @@ class Attempt(Activity):
             self.needs_solitude = True
 
     def start(self) -> None:
-        self._runner = asyncio.Task(Branch(self._run(), self), loop=self.slots.loop)
+        self._runner = asyncio.Task(Branch(self._run(), self, is_root=True), loop=self.slots.loop)
 
     def require_open(self) -> None:
         if self.is_over:

@@ -16,11 +16,12 @@ if TYPE_CHECKING:
 
 current_activity: "ContextVar[Activity | None]" = ContextVar("current_activity", default=None)
 
-# Where a task waits only for what other tasks do.
+# Where a task waits only for what other tasks do: for their call to work, or for anything else.
+_SUMMONS = ("Queue.get", "Event.wait", "Condition.wait")
 _JOINS = frozenset(
     {
         *("_wait", "wait_for", "_cancel_and_wait", "TaskGroup.__aexit__", "TaskGroup._aexit"),
-        *("Queue.get", "Queue.put", "Event.wait", "Condition.wait"),
+        *("Queue.put", *_SUMMONS),
         *("Lock.acquire", "Semaphore.acquire", "CapacityLimiter.acquire_on_behalf_of"),
     }
 )
@@ -28,9 +29,12 @@ _FRAMES = (CoroutineType, GeneratorType, AsyncGeneratorType)
 
 
 class Branch(Coroutine[Any, Any, Any]):
-    __slots__ = ("_awaiting", "_coroutine", "_postponed", "activity", "is_waiting")
+    __slots__ = ("_awaiting", "_coroutine", "_may_serve", "_postponed", "_serves", "activity", "is_waiting")
 
-    def __init__(self, coroutine: Coroutine[Any, Any, Any], activity: "Activity") -> None:
+    def __init__(
+        self, coroutine: Coroutine[Any, Any, Any], activity: "Activity", *, is_root: bool = False
+    ) -> None:
+        self._may_serve, self._serves = not is_root, False
         self._coroutine, self.activity = coroutine, activity
         self._awaiting: Any = None
         self._postponed: BaseException | None = None
@@ -40,7 +44,7 @@ class Branch(Coroutine[Any, Any, Any]):
 
     def send(self, value: Any) -> Any:
         activity = self.activity
-        if not activity.may_run and (gate := activity.gate()) is not None:
+        if not activity.may_run and not self._serves_others() and (gate := activity.gate()) is not None:
             gate._asyncio_future_blocking = True
             self._awaiting = None
             activity.unsure.add(self)
@@ -80,6 +84,16 @@ class Branch(Coroutine[Any, Any, Any]):
     def __getattr__(self, name: str) -> Any:
         # asyncio and anyio inspect a task's coroutine.
         return getattr(self._coroutine, name)
+
+    def _serves_others(self) -> bool:
+        """A worker that one handler started for all needs no slot, since those it serves may fill them all.
+
+        It shows itself by being woken from a queue or an event while its own handler rests.
+        """
+        if self._may_serve and not self._serves and self._awaiting is not None and not self.is_waiting:
+            *_, innermost = _await_chain(self._coroutine)
+            self._serves = self._postponed is None and innermost.co_qualname in _SUMMONS
+        return self._serves
 
     def only_joins(self) -> bool:
         """Whether it is blocked on other tasks rather than on work of its own, such as a socket."""

@@ -223,7 +223,10 @@ class Context(Sender, Generic[S_co]):
     async def _ask_store(self, envelope: Envelope, arguments: object) -> None:
         journal = self._attempt.open_journal()
         journal.name(envelope, repr(arguments).encode(), None)
-        outcome = await journal.request(envelope, journal.find(envelope.id))
+        entry = (
+            await journal.recall_sleep(envelope) if envelope.kind == "sleep" else journal.find(envelope.id)
+        )
+        outcome = await journal.request(envelope, entry)
         if outcome.causes:
             raise TaskFailed(outcome.causes)
 

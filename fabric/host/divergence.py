@@ -29,8 +29,13 @@ class Unclaimed:
         self._activity, self._replay = activity, replay
         self._groups: dict[str, dict[str, JournalEntry]] = {}
         self._decisions: dict[str, list[Callable[[list[JournalEntry]], None]]] = {}
+        self.known: set[str] = set()
+        """Requests that are not new although there is nothing to claim: this run's, and steps that raised."""
         for entry in earlier:
-            self._groups.setdefault(group_of(entry.id), {})[entry.id] = entry
+            if entry.void and entry.address.startswith("step:"):
+                self.known.add(entry.id)
+            else:
+                self._groups.setdefault(group_of(entry.id), {})[entry.id] = entry
 
     @property
     def is_deciding(self) -> bool:
@@ -39,8 +44,9 @@ class Unclaimed:
     def claim(self, child_id: str) -> JournalEntry | None:
         return self._groups.get(group_of(child_id), {}).pop(child_id, None)
 
-    def any_beside(self, child_id: str) -> JournalEntry | None:
-        return next(iter(self._groups.get(group_of(child_id), {}).values()), None)
+    def beside(self, child_id: str) -> Iterable[JournalEntry]:
+        """The unclaimed requests to the same target, the oldest first."""
+        return self._groups.get(group_of(child_id), {}).values()
 
     def decide(self, child_id: str, on_dropped: Callable[[list[JournalEntry]], None]) -> None:
         """Call back with the earlier requests to the same target that this run has dropped, if any."""

@@ -51,7 +51,7 @@ class Host:
 
     @property
     def is_idle(self) -> bool:
-        return all(attempt.is_idle() and not attempt.is_over for attempt in self._attempts.values())
+        return all(attempt.journal and attempt.journal.is_settled for attempt in self._attempts.values())
 
     async def start(self, on_unusable: Callable[[str], None]) -> None:
         follow_branches(self.session.loop)

@@ -1,7 +1,7 @@
 """A handler's requests, named by what they ask for, so that a rerun finds them instead of repeating them."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from functools import partial
 from hashlib import sha256
@@ -20,6 +20,9 @@ from reach_fabric.protocols.identity import derived_id
 if TYPE_CHECKING:
     from reach_fabric.fabric.host.attempt import Attempt
 
+_REQUEST_DIGITS = 18
+_STOPPING_RECHECK = 0.05
+
 current_step: ContextVar[str] = ContextVar("current_step", default="")
 """Requests made inside a step are counted apart, since a rerun that finds the step skips them."""
 
@@ -32,6 +35,9 @@ class Journal:
         self._unclaimed = Unclaimed(attempt, self._replay, earlier) if earlier else None
         self._groups: dict[tuple[str, str], str] = {}
         self._counts: dict[str, int] = {}
+        self._free_places: dict[str, list[int]] = {}
+        self.keyed_steps: dict[str, asyncio.Event] = {}
+        """The steps with an idempotency key that this run has begun. Each is set once stored or failed."""
         self._restarting: set[str] = set()
         self._keyed_digests: dict[str, bytes] = {}
 
@@ -48,11 +54,13 @@ class Journal:
             )
         digest = sha256(f"{group}{envelope.key!r}".encode() + arguments).digest()
         if idempotency_key is None:
-            request = digest.hex()[:18]
-            if place is None:
+            request = digest.hex()[:_REQUEST_DIGITS]
+            if self._free_places.get(request):
+                place = self._free_places[request].pop()
+            elif place is None:
                 place = self._counts[request] = self._counts.get(request, -1) + 1
         else:
-            request, place = derived_id(group, idempotency_key)[:18], 0
+            request, place = derived_id(group, idempotency_key)[:_REQUEST_DIGITS], 0
             if self._keyed_digests.setdefault(request, digest) != digest:
                 raise Rejected(
                     f"this task already used that idempotency key for a different request to {envelope.to}"
@@ -65,7 +73,11 @@ class Journal:
     async def recall(self, envelope: Envelope, repeatable: bool = False) -> JournalEntry | None:
         """What an earlier run left of this request. If that run asked for another, see to it first."""
         unclaimed, entry = self._unclaimed, self.find(envelope.id)
-        if entry or not unclaimed or not (other := unclaimed.any_beside(envelope.id)):
+        if not unclaimed or envelope.id in unclaimed.known:
+            return entry
+        other = None if entry else next(iter(unclaimed.beside(envelope.id)), None)
+        if other is None:
+            unclaimed.known.add(envelope.id)
             return entry
         if repeatable or other.repeatable:
             unclaimed.decide(envelope.id, self._withdraw_dropped)
@@ -73,6 +85,46 @@ class Journal:
             self._attempt.interrupt(ending(self._attempt.envelope, "diverged", _divergence(envelope)))
             self._attempt.require_open()
         return None
+
+    async def recall_sleep(self, envelope: Envelope) -> JournalEntry | None:
+        """A computed duration differs on each resumption, so a sleep takes over one that this try dropped."""
+        unclaimed, entry = self._unclaimed, self.find(envelope.id)
+        if entry or not unclaimed or not any(other.same_try for other in unclaimed.beside(envelope.id)):
+            return entry
+        await unclaimed.dropped_beside(envelope.id)
+        dropped = next((other for other in unclaimed.beside(envelope.id) if other.same_try), None)
+        if dropped:
+            envelope.id = dropped.id
+        return self.find(envelope.id)
+
+    def void_step(self, envelope: Envelope, error: BaseException) -> None:
+        """Note that a step raised, and leave its name to the next identical call."""
+        request, place = envelope.id[:_REQUEST_DIGITS], int(envelope.id[_REQUEST_DIGITS:-GROUP_DIGITS], 16)
+        if self._keyed_digests.pop(request, None) is None:
+            self._free_places.setdefault(request, []).append(place)
+        if not self._attempt.is_over:
+            envelope.causes = [Cause(envelope.id, envelope.to, "error", type(error).__name__)]
+            self._delegate(envelope, False, lambda _: None)
+
+    def _delegate(self, envelope: Envelope, awaits: bool, on_verdict: Callable[[Any], None]) -> None:
+        if envelope.key:
+            on_verdict = partial(self._unless_stopping, envelope, awaits, on_verdict)
+        self._store.delegate(*self._claim, envelope, awaits, on_verdict)
+
+    def _unless_stopping(
+        self, envelope: Envelope, awaits: bool, on_verdict: Callable[[Any], None], verdict: Any
+    ) -> None:
+        """A keyed subtask can start again only once its last handler has stopped."""
+        if not isinstance(verdict, dict) or verdict["refused"] != "stopping":
+            on_verdict(verdict)
+        else:
+            self._attempt.session.loop.call_later(
+                _STOPPING_RECHECK, self._try_again, envelope, awaits, on_verdict
+            )
+
+    def _try_again(self, envelope: Envelope, awaits: bool, on_verdict: Callable[[Any], None]) -> None:
+        if not self._attempt.is_over and (not awaits or envelope.id in self._replay.awaited):
+            self._delegate(envelope, awaits, on_verdict)
 
     def _withdraw_dropped(self, dropped: list[JournalEntry]) -> None:
         for entry in dropped:
@@ -82,7 +134,7 @@ class Journal:
     async def submit(self, envelope: Envelope) -> None:
         await self.recall(envelope)
         stored = self._attempt.session.loop.create_future()
-        self._store.delegate(*self._claim, envelope, False, partial(settle, stored))
+        self._delegate(envelope, False, partial(settle, stored))
         await self._check(await stored)
 
     def ask(self, envelope: Envelope) -> Awaitable[Envelope]:
@@ -98,7 +150,7 @@ class Journal:
         """The same, for a request that has been looked up. Await what it returns at once."""
         if entry and entry.void:
             return self._restart(envelope, entry, cancels)
-        self._store.delegate(*self._claim, envelope, True, partial(self._on_verdict, envelope.id))
+        self._delegate(envelope, True, partial(self._on_verdict, envelope.id))
         return self._wait(envelope.id, cancels)
 
     async def _restart(self, envelope: Envelope, entry: JournalEntry, cancels: bool) -> Envelope:
@@ -171,9 +223,14 @@ class Journal:
             own = self._attempt.envelope
             raise TaskFailed([Cause(own.id, own.to, "budget", str(error), permanent=True)]) from None
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether nothing that has happened is still on its way to the handler."""
+        return self._replay.has_caught_up() and not (self._unclaimed and self._unclaimed.is_deciding)
+
     def parkable_on(self) -> list[str]:
         """The subtasks that would wake it, if the handler can be dropped now and run again later."""
-        return [] if self._unclaimed and self._unclaimed.is_deciding else list(self._replay.awaited)
+        return list(self._replay.awaited) if self.is_settled else []
 
     def close(self) -> None:
         """Branches that outlive the handler stop waiting. What they waited for is left to the store."""

@@ -50,7 +50,9 @@ class Replay:
         self._pacer = pacer
         self.awaited: dict[str, list[asyncio.Future[Any]]] = {}
         self._activity, self._loop = activity, activity.slots.loop
-        self._stored = deque(sorted((entry.seq, entry.id) for entry in earlier if entry.seq))
+        self._stored = deque(
+            sorted((entry.seq, entry.id) for entry in earlier if entry.seq and not entry.void)
+        )
         self._arrived: list[tuple[int, int, str, Any]] = []
         self._arrivals = 0
         self._is_pausing = False
@@ -91,8 +93,7 @@ class Replay:
     def _take_turn(self) -> bool:
         """Returns whether the pause goes on."""
         activity = self._activity
-        if not activity.may_run and activity not in activity.slots.idle:
-            # It is queued for a slot.
+        if activity.is_queued:
             self._loop.call_later(RECHECK, self._pacer.each_turn, self._take_turn)
             return False
         self._turns += 1

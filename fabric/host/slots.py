@@ -43,6 +43,10 @@ class Activity:
         self._gates.append(gate := self.slots.loop.create_future())
         return gate
 
+    @property
+    def is_queued(self) -> bool:
+        return self._gates is not None
+
     def open_gates(self) -> None:
         gates, self._gates, self.may_run = self._gates, None, True
         for gate in gates or ():
@@ -50,13 +54,17 @@ class Activity:
 
     def is_idle(self) -> bool:
         """Whether all of its branches wait for the fabric, or for each other."""
+        return self.waits > 0 and self.is_blocked()
+
+    def is_blocked(self) -> bool:
+        """Whether none of its branches works. They may all be waiting for a lock of another handler's."""
         unsure = self.unsure
-        while self.waits and unsure:
+        while unsure:
             branch = unsure.pop()
             if not branch.only_joins():
                 unsure.add(branch)
                 return False
-        return self.waits > 0
+        return True
 
     def begin_wait(self) -> Branch | None:
         """Mark the running branch as waiting for something of the fabric's, which needs no slot."""
@@ -94,6 +102,8 @@ class Slots:
         self.working: dict[Activity, None] = {}
         self.idle: dict[Activity, None] = {}
         """Handlers that gave up their slots, the longest waiting first."""
+        self._lenders: set[Activity] = set()
+        """Working handlers that are blocked on others, and have lent their slots. Their clocks run on."""
         self._on_change = on_change
         self._queued: deque[Activity] = deque()
         self._alone: Activity | None = None
@@ -102,7 +112,8 @@ class Slots:
         self._context = contextvars.Context()
 
     def _has_room_for(self, activity: Activity) -> bool:
-        return self._alone is None and len(self.working) < (1 if activity.needs_solitude else self.count)
+        in_use = len(self.working) - len(self._lenders)
+        return self._alone is None and in_use < (1 if activity.needs_solitude else self.count)
 
     def take(self, activity: Activity) -> bool:
         if self.idle and self.idle.pop(activity, True) is None:
@@ -116,8 +127,11 @@ class Slots:
         return True
 
     def _seat(self, activity: Activity) -> None:
-        self.working[activity] = None
-        activity.counted_until = time.monotonic()
+        if activity in self._lenders:
+            self._lenders.remove(activity)
+        else:
+            self.working[activity] = None
+            activity.counted_until = time.monotonic()
         if not self._is_looking:
             self._is_looking = True
             self.loop.call_later(LOOK_EVERY, self._look, context=self._context)
@@ -137,8 +151,12 @@ class Slots:
 
     def release(self, activity: Activity) -> None:
         self.working.pop(activity, None)
+        self._lenders.discard(activity)
         if self.idle and self.idle.pop(activity, True) is None:
             self._on_change()
+        self._pass_on(activity)
+
+    def _pass_on(self, activity: Activity) -> None:
         if self._alone is activity:
             self._alone = None
             activity.declare_alone(False)
@@ -166,6 +184,15 @@ class Slots:
         self._on_change()
         return True
 
+    def _lend_slots(self) -> None:
+        """A handler that is queued to resume may hold the very lock that those with slots are waiting for."""
+        if any(queued.steps for queued in self._queued):
+            for activity in list(self.working):
+                if activity.may_run and not activity.is_over and activity.is_blocked():
+                    activity.may_run = False
+                    self._lenders.add(activity)
+                    self._pass_on(activity)
+
     def _look(self) -> None:
         """Running time is sampled here, which spares every step two clock readings."""
         now = time.monotonic()
@@ -175,6 +202,7 @@ class Slots:
                 activity.counted_until = now
                 if activity.worked > self.timeout:
                     activity.time_out()
+        self._lend_slots()
         self._is_looking = bool(self.working)
         if self._is_looking:
             self.loop.call_later(LOOK_EVERY, self._look, context=self._context)

@@ -1,5 +1,6 @@
 """Durable steps: a call whose result is stored, so that a rerun does not pay for it again."""
 
+import asyncio
 import inspect
 import typing
 from collections.abc import Awaitable, Callable, Coroutine
@@ -58,7 +59,8 @@ async def run_step(
     codec = _result_codec(function, returns, name)
     if idempotency_key is not None:
         check_text("idempotency_key", idempotency_key, limits)
-        arguments = b""
+        # A rerun goes by the key alone. Within one run, this tells two lambdas apart.
+        arguments = str(id(getattr(function, "__code__", None))).encode()
     elif _is_told_by_name(function):
         given = plain_json(f"an argument of step {name}, which has no idempotency_key,")
         values = [getattr(function, "__module__", None), args, kwargs]
@@ -70,18 +72,41 @@ async def run_step(
         )
     envelope = Envelope("step", to=f"step:{name}")
     journal.name(envelope, arguments, idempotency_key)
-    if await journal.recall(envelope, repeatable):
-        return result_of(await journal.outcome(envelope.id), codec)
+    while begun := journal.keyed_steps.get(envelope.id):
+        await begun.wait()
+        if journal.keyed_steps.get(envelope.id) is begun:
+            return result_of(await attempt.open_journal().outcome(envelope.id), codec)
 
-    outer = current_step.set(envelope.id)
+    ended = asyncio.Event()
+    if idempotency_key is not None:
+        journal.keyed_steps[envelope.id] = ended
     try:
-        with attempt.session.tracing.tool(name):
-            is_async = inspect.iscoroutinefunction(function)
+        if await journal.recall(envelope, repeatable):
+            outcome = journal.outcome(envelope.id)
+        else:
+            outcome = await _perform(attempt, envelope, call, codec)
+    except BaseException:
+        journal.keyed_steps.pop(envelope.id, None)
+        raise
+    finally:
+        ended.set()
+    # The first run too gets the value that was stored, so both runs see the same.
+    return result_of(await outcome, codec)
+
+
+async def _perform(attempt: "Attempt", envelope: Envelope, call: Callable[[], Any], codec: Codec[Any]) -> Any:
+    """Returns the wait for its result to be stored."""
+    journal, outer = attempt.open_journal(), current_step.set(envelope.id)
+    try:
+        with attempt.session.tracing.tool(envelope.to.removeprefix("step:")):
+            is_async = inspect.iscoroutinefunction(call)
             value = call() if is_async else await attempt.host.threads.run(call, outwait=False)
             if inspect.isawaitable(value):
                 value = await value
+        envelope.body = codec.encode(value, attempt.session.limits)
+    except (Exception, asyncio.CancelledError) as error:
+        journal.void_step(envelope, error)
+        raise
     finally:
         current_step.reset(outer)
-    envelope.body = codec.encode(value, limits)
-    # The first run too gets the value that was stored, so both runs see the same.
-    return result_of(await attempt.open_journal().request(envelope, None, cancels=False), codec)
+    return attempt.open_journal().request(envelope, None, cancels=False)

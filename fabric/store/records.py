@@ -78,6 +78,8 @@ class JournalEntry(Struct, array_like=True):
     void: bool
     """It was withdrawn, or failed before a replay: asking again restarts it."""
     repeatable: bool
+    same_try: bool
+    """It is a sleep from before a park or a restart, with no failure or `Retry` since."""
 
 
 class EventPage(Struct, array_like=True):

@@ -20,6 +20,7 @@ _MESSAGES = {
     "conflict": "this idempotency key was already used for a different request (task {})",
     "full": "Redis is nearly full ({}), so new work is refused until accepted work has drained. "
     "Discard reviewed failures, or give Redis more memory.",
+    "stopping": "the last handler of task {} still has its key; try again when it has stopped",
     "no_app": "no app of this name is deployed on this Redis",
 }
 

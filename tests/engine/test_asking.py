@@ -32,7 +32,7 @@ async def test_payload_and_result_keep_their_types(reach):
     fabric, order = await reach(app), Order(itemId=2, day=date(2027, 1, 2), tags={"a"})
     assert await fabric.ask(price, order) == Receipt(order, 3.0)
     by_name = await fabric.ask("price", {"itemId": 4, "day": "2027-01-02"})
-    assert by_name == {"order": {"item_id": 4, "day": "2027-01-02", "tags": []}, "total": 6.0}
+    assert by_name == {"order": {"itemId": 4, "day": "2027-01-02", "tags": []}, "total": 6.0}
 
 
 @pytest.mark.parametrize(
@@ -189,3 +189,15 @@ async def test_an_unknown_task_is_gone(reach):
     for look in (task.result, task.status, task.cancel, task.tree, lambda: events_of(task)):
         with pytest.raises(TaskGone, match="no-such-task"):
             await look()
+
+
+async def test_status_can_be_read_in_the_same_breath_as_a_change(reach):
+    app = make_app()
+
+    @app.agent
+    async def stuck(ctx, _: None) -> None:
+        await forever()
+
+    task = await (await reach(app)).submit(stuck, None)
+    _, status = await asyncio.gather(task.cancel(), task.status())
+    assert (status.id, status.state) == (task.id, "cancelled")

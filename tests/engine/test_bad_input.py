@@ -71,6 +71,7 @@ async def fabric(reach):
         ("echo", [math.inf], {}, "NaN or an infinity"),
         ("measure", Reading(value=math.nan), {}, "NaN or an infinity"),
         ("echo", {"in": Reading(value=math.nan)}, {}, "NaN or an infinity"),
+        ("echo", {"token": [SecretStr("hunter2")]}, {}, "secret type"),
         ("echo", "x" * 100_000, {}, "over the limit of 100,000"),
         ("echo", nested(101), {}, "more than 100 levels"),
         ("echo", nested(100_000), {}, "more than 100 levels"),

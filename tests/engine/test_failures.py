@@ -2,9 +2,10 @@ import asyncio
 import random
 from datetime import timedelta
 
+import pytest
 from pydantic import BaseModel
 
-from reach_fabric import Handoff, Permanent, Retry
+from reach_fabric import Handoff, Permanent, Rejected, Retry, TaskGone
 from reach_fabric.fabric.host.failures import backoff
 from reach_fabric.protocols.limits import Limits
 from tests.support import events_of, failure_of, forever, make_app, until_state
@@ -245,3 +246,87 @@ async def test_a_restart_costs_no_attempt(reach):
     for _ in range(4):
         assert await started.get() == 1
         await fabric.restart()
+
+
+async def test_a_replay_reaches_a_failure_deep_in_the_tree_and_frees_its_key(reach):
+    app, mended = make_app(), False
+
+    @app.agent
+    async def node(ctx, depth: int) -> int:
+        if depth:
+            return await ctx.ask(node, depth - 1, key=str(depth)) + 1
+        if not mended:
+            raise Permanent
+        return 0
+
+    fabric = await reach(app)
+    task = await fabric.submit(node, 3)
+    await failure_of(task.result())
+    mended = True
+    await task.replay()
+    assert await task.result(timeout=5) == 3
+    assert await fabric.ask(node, 0, key="1") == 0
+
+
+async def test_a_replay_long_after_finds_its_detached_work(reach):
+    app, paid, mended = make_app(), [], False
+
+    @app.agent
+    async def pay(ctx, _: None) -> None:
+        paid.append(ctx.task_id)
+
+    @app.agent
+    async def order(ctx, _: None) -> None:
+        await ctx.ask(pay, None, detach=True)
+        if not mended:
+            raise Permanent
+
+    fabric = await reach(app)
+    replayed, discarded = await fabric.submit(order, None), await fabric.submit(order, None)
+    await fabric.advance(timedelta(days=3))
+    mended = True
+    await replayed.replay()
+    await discarded.discard()
+    await replayed.result()
+    assert len(paid) == 2
+    for _ in range(2):
+        await fabric.advance(timedelta(days=2))
+    assert (await fabric.overview()).finished == 0
+    for task_id in paid:
+        with pytest.raises(TaskGone):
+            await fabric.task(task_id).status()
+
+
+@pytest.mark.parametrize("reopened_by", ["a replay", "its parent"])
+async def test_a_keyed_task_starts_again_only_when_its_last_handler_has_stopped(reach, reopened_by):
+    app, may_stop, log = make_app(), asyncio.Event(), []
+
+    @app.agent
+    async def work(ctx, _: None) -> None:
+        log.append("start")
+        try:
+            await forever() if len(log) == 1 else None
+        finally:
+            await may_stop.wait()
+            log.append("stop")
+
+    @app.agent
+    async def parent(ctx, _: None) -> None:
+        await asyncio.wait_for(ctx.ask(work, None, key="k"), 0.1 if ctx.attempt == 1 else 30)
+
+    fabric = await reach(app)
+    if reopened_by == "a replay":
+        task = await fabric.submit(work, None, key="k", deadline=0.1)
+        await failure_of(task.result())
+        with pytest.raises(Rejected, match="still has its key"):
+            await task.replay()
+        may_stop.set()
+        await fabric.settle()
+        await task.replay()
+    else:
+        task = await fabric.submit(parent, None)
+        with pytest.raises(TimeoutError):
+            await task.result(timeout=0.4)
+        may_stop.set()
+    await task.result(timeout=5)
+    assert log == ["start", "stop", "start", "stop"]

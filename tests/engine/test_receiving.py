@@ -98,3 +98,14 @@ async def test_messages_are_received_in_order_across_timeouts_and_retries(reach)
         await fabric.tell(collect, number, key="k")
     assert await task.result() == [1, 2, 3, 4, 5]
     assert "has no key" in str(await failure_of(fabric.ask(collect, 0)))
+
+
+async def test_a_replay_does_not_receive_a_message_that_has_since_had_its_turn(reach):
+    app, _ = approval_desk()
+    fabric = await reach(app)
+    request, message = [await fabric.submit("desk", text, key="u") for text in ("refund", "break")]
+    await fabric.advance(11)
+    await message.result()
+    await request.replay()
+    await fabric.advance(3620)
+    assert await request.result(timeout=5) == "approved"

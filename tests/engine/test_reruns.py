@@ -4,11 +4,13 @@ import asyncio
 import itertools
 import random
 import uuid
+from contextlib import suppress
 from datetime import date
 
 import pytest
 from pydantic import BaseModel
 
+from reach_fabric import Rejected
 from tests.support import failure_of, forever, make_app, until, until_state
 
 calls = []
@@ -320,3 +322,69 @@ async def test_a_child_that_times_out_ends_its_parents_wait(reach):
         return [failure.reason for failure in failures]
 
     assert await (await reach(app)).ask(parent, None) == ["error", "expired"]
+
+
+def fails_when_bad(name: str) -> str:
+    calls.append(name)
+    if name == "bad" or (name == "flaky" and calls.count(name) == 1):
+        raise OSError
+    return name
+
+
+async def test_a_step_whose_error_was_caught_does_not_make_a_rerun_diverge(reach):
+    app = make_app()
+
+    @app.agent
+    async def work(ctx, _: None) -> list[str]:
+        results = []
+        for name in ("flaky", "bad", "good"):
+            for _ in range(2):
+                with suppress(OSError):
+                    results.append(await ctx.step(fails_when_bad, name))
+                    break
+        fail_first_attempt(ctx)
+        return [*results, await ctx.step(fails_when_bad, "new")]
+
+    assert await (await reach(app)).ask(work, None) == ["flaky", "good", "new"]
+    assert calls == ["flaky", "flaky", "bad", "bad", "good", "bad", "bad", "new"]
+
+
+async def test_one_idempotency_key_is_one_request_within_a_run_too(reach):
+    app = make_app()
+
+    @app.agent
+    async def draw(ctx, name: str) -> int:
+        calls.append(name)
+        return len(calls)
+
+    @app.agent
+    async def work(ctx, _: None) -> list:
+        steps = await asyncio.gather(*(ctx.step(fetch_quote, "q", idempotency_key="q") for _ in range(2)))
+        steps.append(await ctx.step(fetch_quote, "q", idempotency_key="q"))
+        asks = [await ctx.ask(draw, name, idempotency_key=name) for name in "aab"]
+        await ctx.step(lambda: "reserved", idempotency_key="order")
+        with pytest.raises(Rejected, match="already used"):
+            await ctx.step(lambda: "charged", idempotency_key="order")
+        fail_first_attempt(ctx)
+        return [[step.prices[1] for step in steps], asks]
+
+    assert await (await reach(app)).ask(work, None) == [[1, 1, 1], [2, 2, 3]]
+    assert calls == ["q", "a", "b"]
+
+
+async def test_a_computed_sleep_goes_on_after_a_park_but_a_retry_sleeps_anew(reach):
+    app, chance = make_app(waiting=0), random.Random(4)
+
+    @app.agent
+    async def napper(ctx, _: None) -> None:
+        for _ in range(2):
+            await ctx.sleep(100 + chance.random())
+        fail_first_attempt(ctx)
+
+    fabric = await reach(app)
+    task = await fabric.submit(napper, None)
+    for seconds in (105, 105, 105):
+        await fabric.advance(seconds)
+        assert (await task.status()).state == "waiting"
+    await fabric.advance(105)
+    await task.result(timeout=5)

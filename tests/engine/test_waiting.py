@@ -144,3 +144,40 @@ async def test_past_the_limit_waiting_handlers_are_parked_and_resume_at_no_attem
     await fabric.advance(3601)
     assert [await task.result() for task in tasks] == [[number, 1] for number in range(30)]
     assert sorted(steps) == [*range(30), 99]
+
+
+async def test_a_lock_shared_by_handlers_and_held_across_a_wait_blocks_no_one_for_good(reach):
+    app, semaphore = make_app(), asyncio.Semaphore(2)
+
+    @app.agent(concurrency=4)
+    async def work(ctx, number: int) -> int:
+        async with semaphore:
+            await ctx.sleep(0.03)
+        return number
+
+    fabric = await reach(app)
+    async with asyncio.timeout(15):
+        assert await asyncio.gather(*(fabric.ask(work, number) for number in range(16))) == list(range(16))
+
+
+async def test_a_worker_started_by_one_handler_serves_the_others_while_that_one_waits(reach):
+    app, requests, workers = make_app(), asyncio.Queue(), []
+
+    async def serve():
+        while True:
+            answer = await requests.get()
+            await asyncio.sleep(0)
+            answer.set_result("served")
+
+    @app.agent(concurrency=1)
+    async def work(ctx, is_first: bool) -> str:
+        if is_first:
+            workers.append(asyncio.create_task(serve()))
+            await ctx.sleep(3600)
+        requests.put_nowait(answer := asyncio.get_running_loop().create_future())
+        return await answer
+
+    fabric = await reach(app)
+    await fabric.tell(work, True)
+    assert await asyncio.wait_for(fabric.ask(work, False), 5) == "served"
+    workers[0].cancel()

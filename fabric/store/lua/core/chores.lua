@@ -23,10 +23,9 @@ function jobs.cancel_children(chore)
   for _, id in ipairs(ids) do
     local child = load_task(id)
     if child and child.pinned then
-      child.pinned = nil
+      -- A parent that did not succeed may run again, so it keeps its pins until it is trimmed.
       local parent = load_task(chore.id)
-      if parent then tasks.close_child(parent) end
-      trees.release(child)
+      if parent and parent.state == 'done' then trees.unpin(child) end
     elseif child and child.bound and (child.reopened or 0) <= chore.seq then
       tasks.fail(child, chore.reason, chore.reason == 'expired' and 'its deadline passed' or 'its parent ended')
     end

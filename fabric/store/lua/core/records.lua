@@ -167,6 +167,7 @@ function records.write_changes()
   for id, task in pairs(changed_tasks) do
     task.id = nil
     local packed = encode(task)
+    task.id = id
     set(task_prefix .. id, packed)
     if task.host then keep_decoded(packed, task) end
   end

@@ -144,11 +144,6 @@ function tasks.vacate(task)
   trees.release(task)
 end
 
-function tasks.close_child(parent)
-  parent.open = parent.open > 1 and parent.open - 1 or nil
-  save(parent)
-end
-
 local function tell_waiters(task)
   if task.watchers then
     for _, process in ipairs(task.watchers) do events.send_outcome(process, task) end
@@ -178,7 +173,10 @@ function tasks.finish(task, causes, body)
   if task.deadline then later('ZREM', prefix .. 'deadlines', task.id) end
 
   local parent = task.bound and load_task(task.parent)
-  if parent then tasks.close_child(parent) end
+  if parent then
+    parent.open = parent.open > 1 and parent.open - 1 or nil
+    save(parent)
+  end
   local ended_from_above = parent and reason == 'expired' and parent.deadline and parent.deadline <= now
   if task.state == 'failed' and not task.own and not ended_from_above then trees.put_under_review(task) end
 
@@ -199,6 +197,11 @@ function tasks.expire(task)
   tasks.fail(task, 'expired', 'its deadline passed')
 end
 
+-- A refusal while its last handler still has its key.
+function tasks.check_reopening(task)
+  return task.host and task.place and refuse('stopping', task.id)
+end
+
 -- Open a failed or cancelled task again at its first address. Its finished subtasks stay finished.
 function tasks.reopen(task, parent)
   if task.host then hosts.drop(task) end
@@ -206,7 +209,10 @@ function tasks.reopen(task, parent)
   trees.hold(task)
   trees.end_review(task)
   task.bound, task.deadline = parent and task.bound, parent and task.bound and parent.deadline or nil
-  if task.bound then parent.open = (parent.open or 0) + 1 end
+  if task.bound then
+    parent.open = (parent.open or 0) + 1
+    save(parent)
+  end
   task.ended, task.seq, task.causes, task.withdrawn, task.reopened = nil, nil, nil, nil, next_seq()
   if task.hop then call('UNLINK', prefix .. 'handoffs:' .. task.id) end
   handoff.begin_visit(task, task.first or task.to)

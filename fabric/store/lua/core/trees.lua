@@ -1,7 +1,7 @@
 -- trees: what belongs to a root and all the work below it.
 --
--- `unsettled` counts what keeps a tree stored: open tasks, failures under review, and the open
--- parent of a detached root. A tree is trimmed as a whole, so a parent always finds its subtasks.
+-- `unsettled` counts what keeps a tree stored: open tasks, failures under review, and the parent
+-- of a detached root, for as long as it could run again. A tree is trimmed as a whole, so a parent always finds its subtasks.
 
 function trees.root(task)
   return task.root and load_task(task.root) or task
@@ -22,6 +22,11 @@ function trees.release(task)
     later('RPUSH', prefix .. 'finished', root.id)
   end
   save(root)
+end
+
+function trees.unpin(task)
+  task.pinned = nil
+  trees.release(task)
 end
 
 function trees.put_under_review(task)
@@ -93,7 +98,11 @@ function trees.trim()
       if #ids < budget then call('LPOP', prefix .. 'trash') end
       for _, id in ipairs(ids) do
         local child = load_task(id)
-        if child and child.root == root_id then delete(child) end
+        if child and child.root == root_id then
+          delete(child)
+        elseif child and child.pinned then
+          trees.unpin(child)
+        end
       end
       budget = budget - #ids - 1
     else

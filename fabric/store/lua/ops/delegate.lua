@@ -4,11 +4,18 @@
 
 local own = {}
 
+-- A step that raised is stored too, so that a rerun knows it as one to run again and not as a new one.
 function own.step(task, envelope)
-  tasks.finish(task, nil, envelope.body)
+  task.withdrawn = envelope.causes and true
+  tasks.finish(task, envelope.causes, envelope.body)
 end
 
-function own.sleep(task, envelope)
+local function tries_of(task)
+  return (task.attempt or 1) + (task.deferrals or 0)
+end
+
+function own.sleep(task, envelope, parent)
+  task.tries = parent and tries_of(parent)
   local due = envelope.terms.due or now + (envelope.terms.delay or 0)
   if due > now then tasks.set_timer(task, 'scheduled', due) else tasks.finish(task) end
 end
@@ -47,8 +54,10 @@ local function check_room(envelope, parent)
   if not (envelope.terms and envelope.terms.detach) then return trees.check_growth(parent, 1) end
 end
 
+-- A message received before a replay has since had a turn of its own.
 local function deserves_another_go(task, parent)
-  return task.causes and not task.linked and (task.withdrawn or task.seq < (parent.reopened or 0))
+  if task.linked or not (task.causes or task.ended and task.own == 'receive') then return false end
+  return task.withdrawn or task.seq < (parent.reopened or 0)
 end
 
 function ops.delegate(parent_id, run, envelope, awaits, body)
@@ -60,7 +69,8 @@ function ops.delegate(parent_id, run, envelope, awaits, body)
     return awaits and ops.await(parent_id, run, task.id) or 0
   end
 
-  local refusal = not serve and (addresses.check(envelope.to, envelope.key) or not task and check_room(envelope, parent))
+  local refusal = task and tasks.check_reopening(task)
+    or not serve and (addresses.check(envelope.to, envelope.key) or not task and check_room(envelope, parent))
   if refusal then return refusal end
   if task then
     tasks.reopen(task, parent)
@@ -70,7 +80,7 @@ function ops.delegate(parent_id, run, envelope, awaits, body)
     task = tasks.create(envelope, parent, from_router or not for_people)
     if from_router then task.has_fallback = true end
     if task.linked then
-      -- A rerun must find a detached task, so it is kept while its parent is open.
+      -- A rerun must find a detached task, so its parent pins it. Counting it as open has the parent's end see to that.
       task.pinned, parent.open = true, (parent.open or 0) + 1
       trees.hold(task)
     end
@@ -114,7 +124,7 @@ function ops.withdraw(parent_id, run, id, cancel)
 end
 
 -- journal: a chunk of what earlier runs of this visit asked for.
--- Replies: {{id, address, seq of its end or 0, whether asking again restarts it, repeatable}...}, where to go on.
+-- Replies: entries in the form of JournalEntry, and where to go on.
 function queries.journal(id, first)
   local parent, entries = load_task(id), {}
   local scope = parent and tasks.scope(parent)
@@ -124,7 +134,7 @@ function queries.journal(id, first)
       local address = child.first or child.to
       local spec = not child.own and addresses.spec(address)
       local void, repeatable = deserves_another_go(child, parent) or false, spec and spec.repeatable or false
-      entries[#entries + 1] = {child_id, address, child.seq or 0, void, repeatable}
+      entries[#entries + 1] = {child_id, address, child.seq or 0, void, repeatable, child.tries == tries_of(parent)}
     end
   end
   return {entries, first + CHUNK}

@@ -14,7 +14,7 @@ function ops.replay(id)
   local task = load_task(id)
   if not task then return refuse('gone', id) end
   if not task.review then return false end
-  local refusal = addresses.check(task.first or task.to, task.key)
+  local refusal = addresses.check(task.first or task.to, task.key) or tasks.check_reopening(task)
   if refusal then return refusal end
   local parent = task.bound and load_task(task.parent)
   tasks.reopen(task, parent and not parent.ended and parent or nil)
