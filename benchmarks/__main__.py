@@ -43,7 +43,7 @@ async def main() -> bool:
                 met = comparison.report()
             if "waiting" in arguments.workloads:
                 met &= await waiting.measure(
-                    redis.url, arguments.waiting, arguments.seconds, arguments.rounds
+                    Path(folder), arguments.waiting, arguments.seconds, arguments.rounds
                 )
             return met
 
