@@ -20,7 +20,7 @@ class Limits(BaseModel):
     """What Redis may use. The default is its `maxmemory`, or else a quarter of its machine's RAM."""
     retention: float = Field(default=24 * 3600, ge=60)
     """How long a finished tree is kept while there is room."""
-    waiting: int = Field(default=10_000, ge=0)
+    waiting: int = Field(default=4_000, ge=0)
     """Waiting handlers that one replica keeps in memory before it parks the oldest."""
     lease: float = Field(default=10, ge=0.5)
     """How long a silent host keeps its tasks."""
