@@ -192,6 +192,16 @@ class Mailboxes(RuleBasedStateMachine):
             assert verdict == {"refused": "fenced"}
         self.absorb()
 
+    @precondition(lambda self: self.model.at("held"))
+    @rule(pick=picks)
+    def only_the_very_claim_can_commit(self, pick):
+        held = self.model.at("held")
+        task = held[pick % len(held)]
+        outcome = Outcome("done", Envelope("result", body="0"), state='"forged"')
+        others = [(token, task.run) for token in self.model.hosts if token != task.host]
+        for token, run in [(task.host, task.run - 1), *others]:
+            assert self.send(token, ("commit", task.id, run, outcome)) == "fenced"
+
     @precondition(lambda self: self.model.tasks)
     @rule(pick=picks)
     def cancel(self, pick):

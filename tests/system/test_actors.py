@@ -1,15 +1,15 @@
 import asyncio
 import os
+import sys
 import threading
 
 import pytest
 import standardwebhooks
 
 from reach_fabric import App, ConfigError, Delivery, Message, Permanent, connect
-from reach_fabric.fabric.store.server import ask_once
 from tests.servers import http_server, smtp_server
 from tests.support import failure_of, make_app, until
-from tests.system.processes import kill, pids_of
+from tests.system.processes import finished, kill, pids_of
 
 SECRET = "whsec_c2VjcmV0LXNlY3JldC1zZWNyZXQtc2VjcmV0"
 
@@ -69,7 +69,7 @@ async def test_an_agent_that_cannot_be_pickled_says_how_to_mend_it(run):
             pass
 
 
-async def test_mail_reaches_real_servers_with_fallback_and_no_secret_is_stored(run, capfd):
+async def test_mail_reaches_real_servers_with_fallback_and_no_secret_is_stored(run, capfd, tmp_path):
     async with http_server() as hook, smtp_server() as mail:
         channels = {
             "hook": {"type": "webhook", "url": f"{hook.url}/token-in-the-url", "secret": SECRET},
@@ -97,15 +97,15 @@ async def test_mail_reaches_real_servers_with_fallback_and_no_secret_is_stored(r
             notice = await mail.received.get()
             assert notice.recipients == ["ed@example.com"] and "cannot read it" in notice.text
 
-            url = fabric.redis_url
-            stored = [await ask_once(url, "DUMP", key) for key in await ask_once(url, "KEYS", "*")]
             for _ in range(2):
                 await fabric.tell("person:reader", "the same last words")
     out, err = capfd.readouterr()
     assert out.count("  | the same last words\n") == 2
     assert "channel:hook" in err
+    ever_stored = "".join(path.read_text("latin-1") for path in tmp_path.rglob("*.aof"))
+    assert "ed@example.com" in ever_stored
     for secret in ("token-in-the-url", SECRET[6:]):
-        assert secret not in out + err and not any(secret.encode() in (value or b"") for value in stored)
+        assert secret not in out + err + ever_stored
 
 
 async def test_an_apps_own_channel_runs_in_an_actor(run):
@@ -157,3 +157,29 @@ async def test_two_deployments_fire_a_schedule_once(run):
         ids = await until(three_more)
         seconds = [(await fabric.task(task_id).status()).created_at.second for task_id in ids[before:]]
     assert len(set(seconds)) == len(seconds)
+
+
+async def test_a_run_joins_the_ray_at_an_address_and_leaves_it_running(shared_ray, tmp_path):
+    import ray
+
+    source = """
+import asyncio, ray
+from reach_fabric import App
+
+app = App("guest", config={})
+
+@app.agent
+def node(ctx, _: None) -> str:
+    return ray.get_runtime_context().get_node_id()
+
+async def main():
+    async with app.run() as fabric:
+        print(await fabric.ask(node, None))
+
+asyncio.run(main())
+"""
+    context = ray.get_runtime_context()
+    environment = {**os.environ, "RAY_ADDRESS": context.gcs_address}
+    code, out, err = await finished(sys.executable, "-c", source, cwd=tmp_path, env=environment)
+    assert (code, out.strip()) == (0, context.get_node_id()), err
+    assert [node["Alive"] for node in ray.nodes()] == [True]
