@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
 import ray
 from ray.exceptions import RayError
@@ -14,7 +13,7 @@ from reach_fabric.fabric.schedules import Schedule, Scheduler
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.telemetry.tracing import Tracing
 
-_PAUSE_BETWEEN_LIVES = 0.1
+_PAUSE_BETWEEN_LIVES = 0.25
 
 
 class HealthActor(LoopActor):
@@ -30,21 +29,25 @@ class HealthActor(LoopActor):
         session.spawn(Aggregator().publish_forever(session.store))
         session.spawn(Scheduler(session.store, self._schedules).fire_forever())
         for name, address in self._hosts.items():
-            session.spawn(self._watch(address, ray.get_actor(name)))
+            session.spawn(self._watch(name, address))
         return ""
 
-    async def _watch(self, address: str, host: Any) -> None:
+    async def _watch(self, name: str, address: str) -> None:
         """End a dead host's lease at once, so that other replicas need not wait for it to expire."""
+        store, actor = self._session.store, ray.get_actor(name)
         while True:
-            token = None
+            # Read before asking Ray, so that a life which begins meanwhile is not taken for the dead one.
+            queues = (await store.overview()).queues
+            tokens = [host.token for queue in queues for host in queue.hosts if host.replica == name]
             with suppress(RayError):
-                started, greeting = await host.ready.remote()
-                token = greeting if started else None
-                await host.outlive.remote()
-                return
-            if token:
+                started, greeting = await actor.ready.remote()
+                if started:
+                    tokens = [greeting]
+                    await actor.outlive.remote()
+                    return
+            for token in tokens:
                 logger.warning("an actor of %s died; Ray is replacing it, and its tasks go on", address)
-                await self._session.store.evict(token, crashed=True)
+                await store.evict(token, crashed=True)
             await asyncio.sleep(_PAUSE_BETWEEN_LIVES)
 
     async def finish(self, patience: float) -> None:

@@ -178,8 +178,8 @@ class Mailboxes(RuleBasedStateMachine):
         return self.absorb()
 
     @precondition(lambda self: self.claims)
-    @rule(pick=picks, stale=st.booleans(), to=agents)
-    def delegate(self, pick, stale, to):
+    @rule(pick=picks, stale=st.booleans(), to=agents, parks=st.booleans())
+    def delegate(self, pick, stale, to, parks):
         token, parent, run, is_held = self.some_claim(pick, stale and pick % 2)
         # A key of its own, since a wait on a held key could be a deadlock.
         child, envelope = self.new_task(to, f"k{next(self.numbers)}", "normal", parent=parent)
@@ -191,6 +191,8 @@ class Mailboxes(RuleBasedStateMachine):
         else:
             assert verdict == {"refused": "fenced"}
         self.absorb()
+        if parks and parent.place == "held":
+            self.commit(self.model.at("held").index(parent), False, "park", "a")
 
     @precondition(lambda self: self.model.at("held"))
     @rule(pick=picks)

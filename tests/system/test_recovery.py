@@ -251,17 +251,17 @@ async def test_a_task_that_kills_its_host_fails_alone(run):
 
 
 @pytest.mark.parametrize("hangs_in", ["a thread", "the loop"])
-async def test_an_actor_is_replaced_when_a_handler_outlives_its_timeout_or_cancellation(run, hangs_in):
+async def test_an_actor_is_replaced_when_a_handler_outlives_its_timeout_or_cancellation(
+    run, tmp_path, hangs_in
+):
     app = make_app(stop_grace=0.2)
 
     def in_a_thread(ctx, seconds: float) -> int:
-        ctx.progress("begun")
+        note(tmp_path / ctx.task_id, "begun")
         time.sleep(seconds)
         return os.getpid()
 
     async def in_the_loop(ctx, seconds: float) -> int:
-        ctx.progress("begun")
-        await ctx.step(os.getpid)
         return in_a_thread(ctx, seconds)
 
     handler = in_a_thread if hangs_in == "a thread" else in_the_loop
@@ -270,7 +270,7 @@ async def test_an_actor_is_replaced_when_a_handler_outlives_its_timeout_or_cance
     async with run(app) as fabric:
         first_pids = [await fabric.ask(agent, 0) for agent in (timed, untimed)]
         late, cancelled = await fabric.submit(timed, 600, key="k"), await fabric.submit(untimed, 600, key="k")
-        await anext(cancelled.events())
+        await file_appears(tmp_path / cancelled.id)
         await cancelled.cancel()
         assert "timeout" in str(await failure_of(late.result()))
         for agent, first_pid in zip((timed, untimed), first_pids, strict=True):
