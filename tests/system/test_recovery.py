@@ -96,7 +96,8 @@ async def test_a_paused_hosts_late_commit_is_refused(run, tmp_path):
             ctx.progress(str(os.getpid()))
             await store.overview()
             await store.overview()
-            os.kill(os.getpid(), signal.SIGSTOP)
+            # Sent to this thread: sent to the process, it could let the thread run on to its commit.
+            signal.raise_signal(signal.SIGSTOP)
         return ctx.attempt
 
     async with run(app) as fabric:
