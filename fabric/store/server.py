@@ -58,7 +58,6 @@ async def command(connection: AbstractConnection, *words: str) -> Any:
 
 @dataclass(frozen=True)
 class Server:
-    version: tuple[int, ...]
     eviction: str | None
     syncs: bool
     replicas: int
@@ -90,7 +89,6 @@ async def inspect_server(connection: AbstractConnection, url: str) -> Server:
         fsync = []
     policy = info.get("maxmemory_policy", "noeviction")
     return Server(
-        version=version,
         eviction=policy if policy != "noeviction" and info.get("maxmemory", "0") != "0" else None,
         syncs=info.get("aof_enabled") == "1" and b"always" in fsync,
         replicas=int(info.get("connected_slaves", 0)),
