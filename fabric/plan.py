@@ -32,7 +32,7 @@ class Plan:
     def agents(self) -> Mapping[str, Agent[Any, Any]]:
         return {agent.address: agent for agent in self.hosted if not is_for_people(agent.address)}
 
-    def entries(self) -> list[Entry]:
+    def _entries(self) -> list[Entry]:
         """Raises `ConfigError` for a type that cannot be stored."""
         entries, topics = [], dict[str, list[str]]()
         for agent in self.hosted:
@@ -45,14 +45,7 @@ class Plan:
                 topics.setdefault(topic, []).append(agent.address)
         return entries + [Entry(topic, Spec(subscribers=agents)) for topic, agents in topics.items()]
 
-    def check_addresses(self, elsewhere: Sequence[str] = ()) -> None:
-        """`elsewhere` are the addresses that other deployments of this app serve."""
-        known = {
-            *elsewhere,
-            *(entry.address for entry in self.entries()),
-            *(PERSON + id for id in self.people),
-        }
-        known.discard(ROUTER)
+    def _check_addresses(self, known: set[str]) -> None:
         takers = {address for address in known if not address.startswith(TOPIC)}
         uses = [(f"agent {a.name} hands off to", to, takers) for a in self.hosted for to in a.policy.handoff]
         uses += [(f"schedule {s.name} sends to", s.envelope.to, known) for s in self.schedules]
@@ -66,9 +59,10 @@ class Plan:
 
     async def register(self, store: Store, *, sole: bool) -> None:
         """With `sole`, nothing else runs on this store, so this plan replaces whatever was there."""
-        self.check_addresses([] if sole else await store.names())
-        people = [PERSON + person_id for person_id in self.people]
-        for address in await store.deploy(self.settings, self.entries(), people, sole=sole):
+        entries, people = self._entries(), [PERSON + person_id for person_id in self.people]
+        served_elsewhere = [] if sole else await store.names()
+        self._check_addresses({*served_elsewhere, *people, *(entry.address for entry in entries)} - {ROUTER})
+        for address in await store.deploy(self.settings, entries, people, sole=sole):
             logger.warning("%s is no longer in the app. Its queued tasks are kept until it is back.", address)
 
 

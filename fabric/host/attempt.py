@@ -15,7 +15,7 @@ from reach_fabric.fabric.host.journal import Journal
 from reach_fabric.fabric.host.reporter import Reporter
 from reach_fabric.fabric.host.slots import Activity
 from reach_fabric.fabric.store.records import Claim
-from reach_fabric.fabric.store.refusals import error_for, is_trouble
+from reach_fabric.fabric.store.refusals import error_for
 from reach_fabric.protocols.envelope import Envelope
 from reach_fabric.protocols.outcomes import Outcome
 
@@ -148,7 +148,7 @@ class Attempt(Activity):
         self.session.store.commit(self.envelope.id, self.envelope.run, outcome, self._on_verdict)
 
     def _on_verdict(self, verdict: Any) -> None:
-        if verdict != 0 and isinstance(verdict, dict) and is_trouble(verdict):
+        if isinstance(verdict, dict):
             self.session.spawn(self._commit_refusal(verdict))
         else:
             self.host.forget(self)

@@ -23,7 +23,7 @@ end
 function breaker.count_failure(queue, task)
   if queue.last_failed ~= task.id then queue.failures, queue.last_failed = (queue.failures or 0) + 1, task.id end
   if not queue.tripped and queue.failures < settings.breaker_failures then return end
-  queue.tripped, queue.probes, queue.probe_at = queue.tripped or now, 0, now + settings.breaker_pause
+  queue.tripped, queue.probes, queue.probe_at = true, 0, now + settings.breaker_pause
   watch(queue)
   notices.sweep_at(queue.probe_at)
 end

@@ -128,11 +128,6 @@ local function clear_timer(task)
   task.due, task.timer = nil, nil
 end
 
-function tasks.wake(task)
-  clear_timer(task)
-  ready.add(task)
-end
-
 function tasks.cancel_children(task, reason)
   if not task.open then return end
   chores.add({job = 'cancel_children', id = task.id, next = 0, count = task.children, reason = reason, seq = meta.seq})
@@ -153,7 +148,7 @@ local function tell_waiters(task)
   if waiter.host then
     events.send_outcome(waiter.host, task)
   elseif waiter.state == 'waiting' then
-    tasks.wake(waiter)
+    ready.add(waiter)
   end
 end
 
