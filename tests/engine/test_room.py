@@ -117,3 +117,23 @@ async def test_commits_get_in_even_past_redis_own_limit(reach):
         await fabric.tell(grow, None)
     release.set()
     assert await task.result() == MEGABYTE
+
+
+@pytest.mark.parametrize(("count", "size"), [(11, 1), (5, 1000)])
+async def test_a_commit_past_its_limit_of_messages_or_bytes_sends_none(reach, count, size):
+    app, heard = make_app(tells=10, payload=1024), []
+
+    @app.agent
+    async def listener(ctx, text: str) -> None:
+        heard.append(text)
+
+    @app.agent
+    async def teller(ctx, messages: int) -> None:
+        for _ in range(messages):
+            ctx.tell(listener, "x" * size)
+
+    fabric = await reach(app)
+    assert "one commit carries at most" in str(await failure_of(fabric.ask(teller, count)))
+    await fabric.ask(teller, count - 1)
+    await fabric.settle()
+    assert len(heard) == count - 1
