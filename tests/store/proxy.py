@@ -11,6 +11,7 @@ class Proxy:
         self.url = None
         self.swallows_replies = self.refuses = False
         self.swallowed = asyncio.Event()
+        self.replies_before_swallowing = 0
 
     def cut(self):
         for transport in self._transports:
@@ -29,9 +30,10 @@ class Proxy:
     async def _pipe(self, reader, writer, carries_replies):
         with suppress(OSError):
             while data := await reader.read(65536):
-                if carries_replies and self.swallows_replies:
+                if carries_replies and self.swallows_replies and self.replies_before_swallowing <= 0:
                     self.swallowed.set()
                 else:
+                    self.replies_before_swallowing -= carries_replies
                     writer.write(data)
         writer.close()
 

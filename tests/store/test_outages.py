@@ -60,12 +60,15 @@ async def test_cut_connections_lose_repeat_and_reorder_nothing(reach):
         work = asyncio.gather(
             *(task.result() for task in tasks), *(far.ask("log", n, key="k") for n in range(300))
         )
+        # By count and not by time: the 300 tasks of one key need 300 replies on a machine of any speed.
+        proxy.swallows_replies = True
         while not work.done():
-            await asyncio.wait([work], timeout=chance.uniform(0.03, 0.06))
-            proxy.swallows_replies = True
-            await asyncio.sleep(0.003)
+            proxy.replies_before_swallowing = chance.randint(40, 80)
+            proxy.swallowed.clear()
+            await until(lambda: proxy.swallowed.is_set() or work.done())
             proxy.cut()
-            proxy.swallows_replies, cuts = False, cuts + 1
+            cuts += 1
+        proxy.swallows_replies = False
         assert (await work)[:20] == [list(range(first, first + 20)) for first in range(0, 2000, 100)]
         assert cuts >= 3 and len(runs) == 20
         assert await far.state("log", "k") == {"numbers": list(range(300))}
