@@ -1,11 +1,12 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
 import sys
-from collections.abc import Coroutine
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
+
+from reach_fabric.cli.common import AppName, AsJson, DataDir, RedisUrl, finish
 
 cli = typer.Typer(
     help="Durable mailboxes for AI agents and the people they work for.",
@@ -14,33 +15,6 @@ cli = typer.Typer(
     # A traceback's local variables can hold secrets.
     pretty_exceptions_enable=False,
 )
-
-TASK_FAILED, BAD_REQUEST, NOT_KNOWN, INTERRUPTED = 1, 2, 3, 130
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-RedisUrl = Annotated[
-    str | None,
-    typer.Option("--redis", metavar="URL", help="Default: REACH_REDIS_URL, or the data folder's own."),
-]
-DataDir = Annotated[Path | None, typer.Option("--data-dir", help="Default: REACH_DATA_DIR, or .reach.")]
-AppName = Annotated[str | None, typer.Option("--app", help="Needed if Redis holds several apps.")]
-
-
-def _finish(work: Coroutine[Any, Any, int], as_json: bool) -> None:
-    import asyncio
-
-    from reach_fabric.cli.output import show_error
-    from reach_fabric.protocols.errors import ReachError, TaskFailed, Unconfirmed
-
-    try:
-        code = asyncio.run(work)
-    except (ReachError, TimeoutError) as error:
-        show_error(error, as_json)
-        is_open = isinstance(error, Unconfirmed | TimeoutError)
-        code = TASK_FAILED if isinstance(error, TaskFailed) else NOT_KNOWN if is_open else BAD_REQUEST
-    except KeyboardInterrupt:
-        code = INTERRUPTED
-    raise typer.Exit(code)
 
 
 @cli.command()
@@ -54,7 +28,7 @@ def demo(
     """Review a folder with a team of agents, and kill one of them midway."""
     from reach_fabric.cli.demo import run_demo
 
-    _finish(run_demo(folder, as_json), as_json)
+    finish(run_demo(folder, as_json), as_json)
 
 
 @cli.command()
@@ -70,7 +44,7 @@ def run(
     """Run an app until Ctrl-C."""
     from reach_fabric.cli.run import serve
 
-    _finish(serve(app, redis, ray, data_dir, as_json), as_json)
+    finish(serve(app, redis, ray, data_dir, as_json), as_json)
 
 
 @cli.command()
@@ -98,7 +72,7 @@ def ask(
 
     given = sys.stdin.read() if payload == "-" else payload
     options = {"key": key, "idempotency_key": idempotency_key, "priority": priority, "deadline": deadline}
-    _finish(
+    finish(
         send_and_follow(Place(redis, data_dir, app), address, given, text, options, timeout, as_json), as_json
     )
 
@@ -115,7 +89,7 @@ def status(
     from reach_fabric.cli.place import Place
     from reach_fabric.cli.status import show_status
 
-    _finish(show_status(Place(redis, data_dir, app), task, as_json), as_json)
+    finish(show_status(Place(redis, data_dir, app), task, as_json), as_json)
 
 
 @cli.command()
@@ -133,7 +107,7 @@ def trace(
     from reach_fabric.cli.place import Place
     from reach_fabric.cli.trace import show_trace
 
-    _finish(show_trace(Place(redis, data_dir, app), task, everything, as_json), as_json)
+    finish(show_trace(Place(redis, data_dir, app), task, everything, as_json), as_json)
 
 
 def main() -> None:
