@@ -38,6 +38,8 @@ def _exporter(name: str) -> SpanExporter:
         if protocol not in _OTLP_EXPORTERS:
             raise ConfigError(f"the OTLP protocol {protocol!r} is not supported. Use http/protobuf or grpc.")
         name = _OTLP_EXPORTERS[protocol]
+    elif name == "zipkin":
+        name = "zipkin_json"
     installed = entry_points(group="opentelemetry_traces_exporter")
     if name not in installed.names:
         raise ConfigError(
