@@ -54,7 +54,7 @@ class Deployment:
         run_id, host_actor, names = random_id(), ray.remote(HostActor), {}
         for agent in self._plan.hosted:
             pickled = _pickled(agent)
-            for replica in range(agent.policy.replicas):
+            for replica in range(agent.policy.replicas.least or 1):
                 name = f"{self._plan.name}/{agent.address}/{replica}/{run_id}"
                 actor = _with_options(host_actor, agent, name).remote(self._posting, name, *pickled)
                 self._hosts.append((agent.address, actor))
@@ -173,7 +173,7 @@ def _require_resources(agents: Sequence[Agent[Any, Any]]) -> None:
             "memory": options.get("memory"),
         }
         for resource, amount in {**wanted, **(options.get("resources") or {})}.items():
-            needed = amount * agent.policy.replicas if isinstance(amount, int | float) else 0
+            needed = amount * (agent.policy.replicas.least or 1) if isinstance(amount, int | float) else 0
             if needed > free[resource] + 1e-9:
                 raise ConfigError(
                     f"agent {agent.name} needs {needed:g} of {resource}, and this machine has "

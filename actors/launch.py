@@ -20,7 +20,11 @@ async def launch(
         url = given_url or (await stack.enter_async_context(private_redis(data_folder(data_dir)))).url
         ray_address = ray_address or os.environ.get("RAY_ADDRESS") or None
         session = await stack.enter_async_context(open_session(url, plan.name, plan.settings))
-        await plan.register(session.store, sole=not given_url)
+        if given_url:
+            await plan.check(session.store)
+            await plan.register(session)
+        else:
+            await plan.take_over(session)
         ray = await stack.enter_async_context(runtime.use(ray_address))
 
         # Ray reads its settings on import, so this waits until they are made.

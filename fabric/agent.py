@@ -18,6 +18,7 @@ from reach_fabric.protocols.address import TOPIC, check_name
 from reach_fabric.protocols.codec import Codec
 from reach_fabric.protocols.config import validate_section
 from reach_fabric.protocols.errors import ConfigError
+from reach_fabric.protocols.limits import Replicas
 from reach_fabric.protocols.outcomes import Addressable
 
 P = TypeVar("P")
@@ -30,7 +31,8 @@ class AgentOptions(TypedDict, total=False):
     """One value of this type is kept for each key. It must be buildable with no arguments."""
     concurrency: int
     """Handlers executing at once in each replica. Waiting ones do not count."""
-    replicas: int
+    replicas: int | tuple[int, int] | range
+    """A number, or the least and the most, between which they follow the backlog."""
     attempts: int
     timeout: float | timedelta
     """Running time of one attempt."""
@@ -51,6 +53,13 @@ def _seconds(given: Any) -> Any:
     return given.total_seconds() if isinstance(given, timedelta) else given
 
 
+def _replicas(given: object) -> Replicas:
+    replicas = Replicas.parse(given)
+    if not replicas.most:
+        raise ValueError("an agent needs at least 1 replica, or a range such as (0, 4)")
+    return replicas
+
+
 class Policy(BaseModel):
     """`AgentOptions`, checked and with the defaults."""
 
@@ -59,7 +68,7 @@ class Policy(BaseModel):
     name: str
     state: Any = None
     concurrency: int = Field(default=256, ge=1)
-    replicas: int = Field(default=1, ge=1)
+    replicas: Annotated[Replicas, BeforeValidator(_replicas)] = Replicas(1, 1)
     attempts: int = Field(default=3, ge=1)
     timeout: Annotated[float, BeforeValidator(_seconds)] = Field(default=3600, gt=0)
     handoff: Annotated[tuple[str, ...], BeforeValidator(_addresses)] = ()

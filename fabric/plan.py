@@ -1,13 +1,15 @@
 """An app, checked and ready to deploy: all that it runs, and what the store must know of it."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from reach_fabric.fabric.agent import Agent
 from reach_fabric.fabric.client.tools import describe
 from reach_fabric.fabric.schedules import Schedule
+from reach_fabric.fabric.session import Session
+from reach_fabric.fabric.store.control import Control
 from reach_fabric.fabric.store.records import Entry, Spec
 from reach_fabric.fabric.store.settings import Settings
 from reach_fabric.fabric.store.store import Store
@@ -37,9 +39,8 @@ class Plan:
         entries, topics = [], dict[str, list[str]]()
         for agent in self.hosted:
             policy = agent.policy
-            spec = Spec(
-                policy.attempts, agent.state is not None, policy.repeatable, list(policy.handoff) or None
-            )
+            handoff = list(policy.handoff) or None
+            spec = Spec(policy.attempts, agent.state is not None, policy.repeatable, handoff, policy.replicas)
             entries.append(Entry(agent.address, spec, _tool(agent)))
             for topic in dict.fromkeys(policy.subscribes):
                 topics.setdefault(topic, []).append(agent.address)
@@ -57,13 +58,36 @@ class Plan:
             if address not in allowed:
                 raise ConfigError(f"{use} {address!r}, which cannot take it. {suggest(address, allowed)}")
 
-    async def register(self, store: Store, *, sole: bool) -> None:
-        """With `sole`, nothing else runs on this store, so this plan replaces whatever was there."""
-        entries, people = self._entries(), [PERSON + person_id for person_id in self.people]
-        served_elsewhere = [] if sole else await store.names()
-        self._check_addresses({*served_elsewhere, *people, *(entry.address for entry in entries)} - {ROUTER})
-        for address in await store.deploy(self.settings, entries, people, sole=sole):
-            logger.warning("%s is no longer in the app. Its queued tasks are kept until it is back.", address)
+    async def check(self, store: Store, dropped: Collection[str] = ()) -> None:
+        """Raises `ConfigError` if it uses an address that neither it nor the rest of the app serves."""
+        own = {*self._people, *(entry.address for entry in self._entries())}
+        self._check_addresses({*await store.names(), *own}.difference(set(dropped) - own, [ROUTER]))
+
+    @property
+    def _people(self) -> list[str]:
+        return [PERSON + person_id for person_id in self.people]
+
+    async def register(self, session: Session, dropped: Sequence[str] | None = None) -> None:
+        """With `dropped`, it replaces the deploy that had those addresses, rather than add to it."""
+        await Control(session.store).deploy(self.settings, self._entries(), self._people, dropped)
+        session.adopt(self.settings)
+
+    async def undeclared(self, store: Store) -> list[str]:
+        """The stored addresses and people that it does not have."""
+        return sorted({*await store.names()} - {*self._people, *(e.address for e in self._entries())})
+
+    async def take_over(self, session: Session) -> None:
+        """Register it on a store that nothing else runs on, so that the hosts known there are dead."""
+        store, dropped = session.store, await self.undeclared(session.store)
+        await self.check(store, dropped)
+        await self.register(session, dropped)
+        for queue in (await store.overview()).queues:
+            for host in queue.hosts:
+                await store.evict(host.token, crashed=True)
+            if queue.address in dropped and not await Control(store).remove(queue.address):
+                logger.warning(
+                    "%s is no longer in the app. Its tasks are kept until it is back.", queue.address
+                )
 
 
 def _tool(agent: Agent[Any, Any]) -> str | None:

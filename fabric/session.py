@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from reach_fabric.fabric.store.batches import Outage
 from reach_fabric.fabric.store.link import settle
 from reach_fabric.fabric.store.records import Claim, Ended, Holding, Notice, Revoke, Stirred, Sweep
+from reach_fabric.fabric.store.refusals import is_trouble
 from reach_fabric.fabric.store.settings import Settings
 from reach_fabric.fabric.store.store import Store
 from reach_fabric.fabric.telemetry.tracing import Tracing
@@ -59,6 +60,7 @@ class Session:
         self.outcomes, self.stirs = _Waiters(), _Waiters()
         """Futures for a task's last envelope (or the trouble in its place), and for its next events."""
         self._host = host
+        self._settings_digest = ""
         self._chores: set[asyncio.Task[None]] = set()
         self._sweep_timer: asyncio.TimerHandle | None = None
         self._sweep_at = float("inf")
@@ -67,10 +69,12 @@ class Session:
         self._health_read_at = float("-inf")
 
     async def open(self, settings: Settings | None = None) -> None:
-        self.settings = await self.store.open(settings)
-        self.limits = self.settings.limits
+        self.adopt(await self.store.open(settings))
         self.spawn(self._keep_sweeping())
         self.spawn(self._keep_polling())
+
+    def adopt(self, settings: Settings) -> None:
+        self.settings, self.limits, self.store.link.relaxed = settings, settings.limits, settings.relaxed
 
     async def close(self) -> None:
         for chore in self._chores:
@@ -133,6 +137,11 @@ class Session:
             await asyncio.sleep(POLL_EVERY)
             self._resync(POLLED_AT_ONCE)
 
+    def _on_settings(self, verdict: Any) -> None:
+        if verdict and not is_trouble(verdict):
+            self._settings_digest = verdict["digest"]
+            self.adopt(Settings.from_script(verdict))
+
     def _plan_sweep(self, after: float) -> None:
         due = self.loop.time() + after
         if due < self._sweep_at:
@@ -145,6 +154,8 @@ class Session:
             self._sweep_at = float("inf")
             self._sweep_now.clear()
             self._plan_sweep(min(1.0, self.limits.lease / 5))
+            # In the sweep's own batch, so that following a reload costs no round trip.
+            self.store.link.send(("settings", self._settings_digest), self._on_settings)
             await self.store.sweep()
             await self._sweep_now.wait()
 

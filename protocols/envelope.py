@@ -67,3 +67,5 @@ class Envelope(Struct, omit_defaults=True, gc=False):
     """Where an end stands in the order of all that happened."""
     run: int = 0
     attempt: int = 1
+    queued: int = 0
+    """For how many milliseconds a claimed task had waited for its key and a slot."""

@@ -1,19 +1,21 @@
 """What hosts report of themselves, and what is known of each address."""
 
-from msgspec import Struct
+from msgspec import Struct, field
+
+from reach_fabric.protocols.identity import random_id
+from reach_fabric.protocols.limits import Replicas
+from reach_fabric.protocols.tally import Tally
 
 
 class Heartbeat(Struct):
-    """The counts run from the host's start."""
-
     queue: str
     replica: str
     node: str
     pid: int
     concurrency: int
-    succeeded: int = 0
-    failed: int = 0
-    seconds: float = 0.0
+    life: str = field(default_factory=random_id)
+    """Differs each time that the replica's process starts."""
+    tally: Tally = field(default_factory=Tally)
     token: str = ""
 
 
@@ -27,6 +29,15 @@ class QueueOverview(Struct):
     running: int
     waiting: int
     hosts: list[Heartbeat]
+    open: int
+    """All its unfinished tasks."""
+    paused: bool = False
+    failed: dict[str, int] = {}
+    """How many tasks have ever ended here with no result, by reason."""
+    replicas: Replicas = Replicas(1, 1)
+    """As the code declares them."""
+    scale: Replicas | None = None
+    """What an operator has asked for instead."""
 
 
 class Overview(Struct):

@@ -1,5 +1,8 @@
 """The bounds and periods an app runs under. Times are seconds, sizes are bytes."""
 
+import re
+from typing import NamedTuple, Self
+
 from pydantic import BaseModel, ByteSize, ConfigDict, Field
 
 
@@ -26,6 +29,8 @@ class Limits(BaseModel):
     """How long a silent host keeps its tasks."""
     stop_grace: float = Field(default=10, gt=0)
     """How long a handler may outlive its timeout or cancellation before its actor is replaced."""
+    idle: float = Field(default=60, gt=0)
+    """How long a replica is not needed before it is stopped."""
     backoff: float = Field(default=1, gt=0)
     """The longest pause before a first retry. It doubles with each failure, up to `max_backoff`."""
     max_backoff: float = Field(default=300, gt=0)
@@ -41,3 +46,35 @@ class Rate(BaseModel):
 
     amount: int = Field(ge=1)
     per: float = Field(default=60, ge=0.001)
+
+
+MOST_REPLICAS = 1000
+
+
+class Replicas(NamedTuple):
+    """Both ends are included."""
+
+    least: int
+    most: int
+
+    @classmethod
+    def parse(cls, given: object) -> Self:
+        """From a number, a pair, a `range`, or text such as `3` and `0-8`. Raises `ValueError`."""
+        ends = given
+        if isinstance(given, str) and (
+            typed := re.fullmatch(r"\s*(\d+)(?:\s*(?:-|\.\.)\s*(\d+))?\s*", given)
+        ):
+            ends = int(typed[1]), int(typed[2] or typed[1])
+        elif isinstance(given, range) and given.step == 1:
+            ends = given.start, given.stop - 1
+        elif isinstance(given, int):
+            ends = given, given
+        match ends:
+            case [int(least), int(most)] if 0 <= least <= most <= MOST_REPLICAS:
+                return cls(least, most)
+        raise ValueError(
+            f"replicas are a number, or the least and the most, from 0 to {MOST_REPLICAS:,}; not {given!r}"
+        )
+
+    def __str__(self) -> str:
+        return str(self.least) if self.least == self.most else f"{self.least}-{self.most}"

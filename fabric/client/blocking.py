@@ -149,6 +149,17 @@ class SyncFabric:
     def overview(self) -> Overview:
         return self._run(Fabric.overview)
 
+    def pause(self, *addresses: Agent[Any, Any] | str) -> None:
+        self._run(lambda fabric: fabric.pause(*addresses))
+
+    def resume(self, *addresses: Agent[Any, Any] | str) -> None:
+        self._run(lambda fabric: fabric.resume(*addresses))
+
+    def scale(
+        self, address: Agent[Any, Any] | str, replicas: int | tuple[int, int] | range | str | None
+    ) -> None:
+        self._run(lambda fabric: fabric.scale(address, replicas))
+
     def tools(self) -> Tools:
         """For their schemas. Run one with `call_tool`."""
         return self._run(Fabric.tools)

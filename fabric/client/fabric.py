@@ -1,6 +1,6 @@
 """A caller's view of a running app."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar, Unpack, overload
@@ -9,12 +9,14 @@ from reach_fabric.fabric.agent import Agent
 from reach_fabric.fabric.client.sender import Request, Sender, target_of
 from reach_fabric.fabric.client.task import Task
 from reach_fabric.fabric.session import Session, settle_trouble
+from reach_fabric.fabric.store.control import Control
 from reach_fabric.fabric.store.link import settle
 from reach_fabric.fabric.target import plain_json
 from reach_fabric.protocols.envelope import Envelope
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.health import Overview
 from reach_fabric.protocols.identity import random_id
+from reach_fabric.protocols.limits import Replicas
 from reach_fabric.protocols.options import Options, check_text
 
 P = TypeVar("P")
@@ -80,6 +82,28 @@ class Fabric(Sender):
     async def overview(self) -> Overview:
         """Every agent and channel with its backlog and hosts, and the app's totals."""
         return await self._session.store.overview()
+
+    async def pause(self, *addresses: Agent[Any, Any] | str) -> None:
+        """Start no more tasks at these agents or channels, or at any. They are still accepted, and wait."""
+        await self._set_paused(addresses, True)
+
+    async def resume(self, *addresses: Agent[Any, Any] | str) -> None:
+        await self._set_paused(addresses, False)
+
+    async def _set_paused(self, addresses: Sequence[Agent[Any, Any] | str], paused: bool) -> None:
+        names = [target_of(address, self._session.limits).address for address in addresses]
+        for name in names or [queue.address for queue in (await self.overview()).queues]:
+            await Control(self._session.store).pause(name, paused)
+
+    async def scale(
+        self, address: Agent[Any, Any] | str, replicas: int | tuple[int, int] | range | str | None
+    ) -> None:
+        """Run this many replicas, or with None those that the code declares."""
+        try:
+            wanted = None if replicas is None else Replicas.parse(replicas)
+        except ValueError as error:
+            raise Rejected(str(error)) from None
+        await Control(self._session.store).scale(target_of(address, self._session.limits).address, wanted)
 
     def _request(self, address: object, payload: object, options: Mapping[str, Any]) -> Request:
         if self._named and isinstance(address, str):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from reach_fabric.fabric.store.store import Store
 from reach_fabric.protocols.health import Health, HealthTable, Heartbeat, Overview
+from reach_fabric.protocols.tally import Tally
 
 PERIOD = 1.0
 LIFETIME_MS = 10_000
@@ -31,10 +32,10 @@ class Aggregator:
             faded = self._recent.get(queue.address, _Recent())
             recent = _Recent(faded.succeeded * FADE, faded.attempts * FADE, faded.seconds * FADE)
             for beat in queue.hosts:
-                before = last.get(beat.token, Heartbeat("", "", "", 0, 0))
-                recent.succeeded += beat.succeeded - before.succeeded
-                recent.attempts += beat.succeeded + beat.failed - before.succeeded - before.failed
-                recent.seconds += beat.seconds - before.seconds
+                tally, before = beat.tally, last[beat.token].tally if beat.token in last else Tally()
+                recent.succeeded += tally.succeeded - before.succeeded
+                recent.attempts += tally.succeeded + tally.failed - before.succeeded - before.failed
+                recent.seconds += tally.seconds - before.seconds
             self._recent[queue.address] = recent
             known = recent.attempts > 0.01
             table[queue.address] = Health(

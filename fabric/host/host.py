@@ -126,13 +126,7 @@ class Host:
     def count(self, attempt: Attempt, outcome: Outcome, seconds: float) -> None:
         if attempt.interruption:
             self.stopping.pop(attempt, None)
-        if outcome.kind == "done":
-            self.heartbeat.succeeded += 1
-        elif outcome.kind in ("retry", "give_up", "fail"):
-            self.heartbeat.failed += 1
-        else:
-            return
-        self.heartbeat.seconds += seconds
+        self.heartbeat.tally.count(outcome, seconds, attempt.envelope.queued)
 
     def forget(self, attempt: Attempt) -> None:
         self._attempts.pop((attempt.envelope.id, attempt.envelope.run), None)

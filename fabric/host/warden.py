@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from reach_fabric.fabric.host.attempt import Attempt
 from reach_fabric.fabric.store.sideline import Sideline
+from reach_fabric.protocols.limits import Limits
 from reach_fabric.protocols.outcomes import Outcome
 
 if TYPE_CHECKING:
@@ -21,19 +22,25 @@ class Warden:
     def __init__(self, host: "Host", on_unusable: Callable[[str], None]) -> None:
         """`on_unusable` is called, in the thread, when only a new process can go on."""
         self._host, self._on_unusable = host, on_unusable
-        self._limits = host.session.limits
         self._sideline = Sideline(host.session.store.link, timeout=self._limits.lease / 4)
         self._stopped = threading.Event()
         self._revoked: tuple[Attempt, float] | None = None
         threading.Thread(target=self._run, name="reach-lease", daemon=True).start()
 
+    @property
+    def _limits(self) -> Limits:
+        return self._host.session.limits
+
+    @property
+    def _pause(self) -> float:
+        return min(self._limits.lease / RENEWALS_PER_LEASE, self._limits.stop_grace / 2)
+
     def stop(self) -> None:
         self._stopped.set()
 
     def _run(self) -> None:
-        pause = min(self._limits.lease / RENEWALS_PER_LEASE, self._limits.stop_grace / 2)
         trouble = None
-        while not trouble and not self._stopped.wait(pause):
+        while not trouble and not self._stopped.wait(self._pause):
             trouble = self._renew() or self._leave_if_hung()
         self._sideline.close()
         if trouble and not self._stopped.is_set():

@@ -129,6 +129,7 @@ class Spec(Struct, omit_defaults=True):
     stateful: bool = False
     repeatable: bool = False
     handoff: list[str] | None = None
+    replicas: tuple[int, int] | None = None
     subscribers: list[str] | None = None
 
 

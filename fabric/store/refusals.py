@@ -5,7 +5,7 @@ from typing import Any
 
 from reach_fabric.fabric.store.batches import Outage
 from reach_fabric.fabric.store.link import Link
-from reach_fabric.protocols.address import ROUTER
+from reach_fabric.protocols.address import PERSON, ROUTER, TOPIC
 from reach_fabric.protocols.errors import ReachError, Rejected, TaskGone
 from reach_fabric.protocols.wording import clip, suggest
 
@@ -15,12 +15,15 @@ class OverBudget(ReachError):
 
 
 _MESSAGES = {
+    "unknown": "nothing has the address {!r}",
     "needs_key": "{} keeps state, so it needs a key: pass key=...",
     "stateless": "{} keeps no state",
     "conflict": "this idempotency key was already used for a different request (task {})",
     "full": "Redis is nearly full ({}), so new work is refused until accepted work has drained. "
     "Discard reviewed failures, or give Redis more memory.",
     "stopping": "the last handler of task {} still has its key; try again when it has stopped",
+    "no_queue": "{!r} is not an agent, a channel or the router",
+    "format": "this app was stored in format {}, by another version of reach-fabric. Upgrade this one.",
     "no_app": "no app of this name is deployed on this Redis",
 }
 
@@ -33,10 +36,12 @@ async def error_for(verdict: Any, link: Link) -> BaseException:
     if isinstance(verdict, Outage):
         return Rejected(verdict.message)
     code, detail = verdict["refused"], verdict.get("detail", "")
-    if code == "unknown":
+    if code in ("unknown", "no_queue"):
         names = await link.call(("names",))
         known = [name for name in names if name != ROUTER] if isinstance(names, list) else []
-        return Rejected(f"nothing has the address {clip(detail, 100)!r}. {suggest(detail, known)}")
+        if code == "no_queue":
+            known = [name for name in known if not name.startswith((PERSON, TOPIC))]
+        return Rejected(f"{_MESSAGES[code].format(clip(detail, 100))}. {suggest(detail, known)}")
     if code == "gone":
         return TaskGone(detail)
     if code == "closed":

@@ -1,7 +1,7 @@
 """The script's operations, typed. Each Lua file states its own contract."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -11,7 +11,6 @@ from reach_fabric.fabric.store.inbox import Inbox
 from reach_fabric.fabric.store.link import Link
 from reach_fabric.fabric.store.records import (
     Claim,
-    Entry,
     EventPage,
     JournalEntry,
     Notice,
@@ -48,7 +47,7 @@ class Store:
         """Connect under the given settings, or else under the deployed ones."""
         await self.link.open()
         try:
-            settings = settings or Settings.model_validate_json((await self._call("settings"))["whole"])
+            settings = settings or Settings.from_script(await self.call("settings"))
             self.link.server.require_fit(self.link.url, settings.relaxed)
         except BaseException:
             await self.link.close()
@@ -68,7 +67,7 @@ class Store:
             raise await error_for(verdict, self.link)
         return verdict
 
-    async def _call(self, *operation: Any) -> Any:
+    async def call(self, *operation: Any) -> Any:
         return await self.check(await self.link.call(operation))
 
     async def confirmed(self, verdict: Any, task_id: str, repeat: Callable[[], Any]) -> Any:
@@ -132,7 +131,7 @@ class Store:
     async def _pages(self, name: str, task_id: str, count: int) -> list[Any]:
         found, place = [], 0
         while place < count:
-            page, place = await self._call(name, task_id, place)
+            page, place = await self.call(name, task_id, place)
             found += page
         return found
 
@@ -142,7 +141,7 @@ class Store:
     # Hosts
 
     async def join(self, heartbeat: Heartbeat, capacity: int) -> None:
-        await self._call("join", heartbeat, capacity)
+        await self.call("join", heartbeat, capacity)
 
     def set_capacity(self, queue: str, capacity: int) -> None:
         self._send(("set_capacity", queue, capacity))
@@ -151,11 +150,11 @@ class Store:
         self._send(("resync",))
 
     async def claimed(self, task_id: str, run: int) -> Claim | None:
-        found = await self._call("claimed", task_id, run)
+        found = await self.call("claimed", task_id, run)
         return msgspec.convert(found, Claim) if found else None
 
     async def evict(self, token: str, *, crashed: bool) -> None:
-        await self._call("evict", token, crashed)
+        await self.call("evict", token, crashed)
 
     # Upkeep
 
@@ -165,31 +164,28 @@ class Store:
     async def now(self) -> int:
         return int(await self.check(await self.sweep()))
 
-    async def deploy(
-        self, settings: Settings, entries: Sequence[Entry], people: Sequence[str], *, sole: bool
-    ) -> list[str]:
-        stranded: list[str] = await self._call("deploy", settings.for_script(), entries, people, sole)
+    async def announce(self) -> None:
+        """Let `connect` find the app without its name."""
         await ask_once(self.link.url, "SADD", APPS_KEY, self.app)
-        return stranded
 
     async def fire(self, schedule: str, due: int, envelope: Envelope | None) -> int:
-        return int(await self._call("fire", schedule, due, envelope))
+        return int(await self.call("fire", schedule, due, envelope))
 
     async def put_health(self, table: HealthTable, lifetime_ms: int) -> None:
-        await self._call("put_health", msgspec.json.encode(table).decode(), lifetime_ms)
+        await self.call("put_health", msgspec.json.encode(table).decode(), lifetime_ms)
 
     async def advance(self, milliseconds: int) -> None:
-        await self._call("advance", milliseconds)
+        await self.call("advance", milliseconds)
 
     async def next_due(self) -> int | None:
-        due = await self._call("next_due")
+        due = await self.call("next_due")
         return None if due is False else int(due)
 
     # Looking
 
     async def describe(self, task_id: str) -> tuple[TaskRecord, list[WaitRecord]]:
         found: tuple[TaskRecord, list[WaitRecord]]
-        found = msgspec.convert(await self._call("describe", task_id), tuple[TaskRecord, list[WaitRecord]])
+        found = msgspec.convert(await self.call("describe", task_id), tuple[TaskRecord, list[WaitRecord]])
         return found
 
     async def children(self, task_id: str, count: int) -> list[str]:
@@ -199,10 +195,10 @@ class Store:
         return msgspec.convert(await self._pages("milestones", task_id, events), list[tuple[int, Envelope]])
 
     async def review(self, first: int, count: int) -> list[str]:
-        return list(await self._call("review", first, count))
+        return list(await self.call("review", first, count))
 
     async def state(self, address: str, key: str) -> str | None:
-        return await self._call("state", address, key) or None
+        return await self.call("state", address, key) or None
 
     async def names(self) -> list[str]:
         """The addresses and some of the people; none before the first deploy."""
@@ -210,10 +206,10 @@ class Store:
         return [] if is_trouble(verdict) else list(verdict)
 
     async def tools(self) -> list[str]:
-        return list(await self._call("tools"))
+        return list(await self.call("tools"))
 
     async def health(self) -> HealthTable:
-        return msgspec.json.decode(await self._call("health") or "{}", type=HealthTable)
+        return msgspec.json.decode(await self.call("health") or "{}", type=HealthTable)
 
     async def overview(self) -> Overview:
-        return msgspec.convert(await self._call("overview"), Overview)
+        return msgspec.convert(await self.call("overview"), Overview)

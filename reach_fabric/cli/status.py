@@ -17,6 +17,7 @@ _WAITS = {
     "slot": "a free slot at {address}",
     "actor": "an actor of {address}; none is running",
     "breaker": "{address}, which is down after repeated failures",
+    "pause": "{address}, which is paused",
     "timer": "a timer, until {until:%Y-%m-%d %H:%M:%S %Z}",
     "mail": "the next message of its key",
 }

@@ -103,7 +103,7 @@ class TestFabric(Fabric):
         starts = [
             self._start_host(a.address, replica)
             for a in self._plan.hosted
-            for replica in range(a.policy.replicas)
+            for replica in range(a.policy.replicas.least or 1)
         ]
         for failure in await asyncio.gather(*starts, return_exceptions=True):
             if failure:
@@ -141,7 +141,7 @@ async def run_in_process(plan: Plan, outbox: Outbox) -> AsyncIterator[TestFabric
         session = await stack.enter_async_context(
             open_session(redis.url, plan.name, plan.settings, read_environment=False)
         )
-        await plan.register(session.store, sole=True)
+        await plan.take_over(session)
         fabric = TestFabric(session, plan, outbox)
         stack.push_async_callback(fabric._stop)
         await fabric._start()

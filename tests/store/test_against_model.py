@@ -49,7 +49,7 @@ class Mailboxes(RuleBasedStateMachine):
         self.driver, self.model, self.numbers = Driver(self.url), Model(), itertools.count(1)
         self.claims, self.ends, self.history = [], Counter(), []
         entries = [Entry(name, Spec(ATTEMPTS, True, handoff=chain or None)) for name, chain in CHAINS.items()]
-        self.driver.tick("client", ("deploy", Settings(limits=LIMITS).for_script(), entries, [], True))
+        self.driver.tick("client", ("deploy", Settings(limits=LIMITS).for_script(), entries, [], False))
         for agent in CHAINS:
             self.join(agent, 2)
         for key in "abab":
@@ -242,6 +242,8 @@ class Mailboxes(RuleBasedStateMachine):
         assert overview["open"] == sum(task.end is None for task in self.model.tasks.values())
         for queue in overview["queues"]:
             assert queue["ready"] == sum(task.to == queue["address"] for task in self.model.at("ready"))
+            tasks = self.model.tasks.values()
+            assert queue["open"] == sum(task.to == queue["address"] and not task.end for task in tasks)
 
     def teardown(self):
         """Once everything has ended and aged, no key of any task is left."""
@@ -252,7 +254,7 @@ class Mailboxes(RuleBasedStateMachine):
             for task_id in self.model.tasks:
                 driver.tick("client", (operation, task_id))
         driver.tick("clock", ("advance", 2000 * YEAR), ("sweep",), ("sweep",))
-        left = driver.keys() - PERMANENT_KEYS - {"ailing"}
+        left = driver.keys() - PERMANENT_KEYS - {"ailing", "reach:{model}:format"}
         driver.close()
         assert not left
 
@@ -283,7 +285,7 @@ def test_the_script_follows_the_model(redis_url):
 
 def test_a_batch_does_not_run_when_the_one_that_it_follows_did_not(redis_url):
     driver = Driver(redis_url)
-    driver.tick("client", ("deploy", Settings().for_script(), [Entry("agent", Spec(1))], [], True))
+    driver.tick("client", ("deploy", Settings().for_script(), [Entry("agent", Spec(1))], [], False))
     with pytest.raises(ResponseError, match="did not run"):
         driver.tick("client", ("post", Envelope("dispatch", "t", "agent", "1"), False), batch=3, follows=True)
     assert "task:t" not in driver.keys()  # noqa: SIM118

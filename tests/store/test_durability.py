@@ -11,6 +11,7 @@ import pytest
 from reach_fabric import App, ConfigError, Fabric, Rejected
 from reach_fabric.actors.private_redis import find_server
 from reach_fabric.fabric.client.connect import open_session
+from reach_fabric.fabric.store.control import Control
 from reach_fabric.fabric.store.records import Entry, Spec
 from reach_fabric.fabric.store.server import ask_once
 from reach_fabric.fabric.store.settings import Settings
@@ -83,7 +84,7 @@ async def test_acceptance_waits_for_a_replica(tmp_path):
 
         await until(is_replicated)
         async with open_session(primary.url, "test", Settings()) as session:
-            await session.store.deploy(Settings(), [Entry("agent", Spec(1))], [], sole=True)
+            await Control(session.store).deploy(Settings(), [Entry("agent", Spec(1))], [])
             os.kill(replica.pid, signal.SIGSTOP)
             submitting = asyncio.ensure_future(Fabric(session).submit("agent", 1))
             assert not (await asyncio.wait([submitting], timeout=0.3))[0]

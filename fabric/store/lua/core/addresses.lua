@@ -22,6 +22,10 @@ function addresses.is_for_people(address)
   return scheme == 'person' or scheme == 'channel'
 end
 
+function addresses.is_topic(address)
+  return (schemes[address] or scheme_of(address)) == 'topic'
+end
+
 -- {attempts, stateful, handoff} for an agent, a channel or a person; {subscribers} for a topic.
 function addresses.spec(address)
   local spec = specs[address]

@@ -1,6 +1,7 @@
 -- breaker: whether an agent or channel is down, and what its queue does meanwhile.
 --
 -- Down means that it failed several times in a row, or that its last host died and none came back.
+-- A queue that is paused, or rests with no replica, is not down.
 -- A tripped breaker lets a few probes through after each pause, and one success closes it.
 
 local function watch(queue)
@@ -8,11 +9,12 @@ local function watch(queue)
 end
 
 function breaker.is_down(queue)
+  if queue.paused then return false end
   return queue.tripped and queue.probes == 0 or queue.missing_after ~= nil and queue.missing_after <= now
 end
 
 function breaker.is_up(queue)
-  return next(queue.hosts) ~= nil and not breaker.is_down(queue)
+  return (next(queue.hosts) ~= nil or (queue.resting_until or 0) > now) and not breaker.is_down(queue)
 end
 
 function breaker.close(queue)

@@ -49,7 +49,9 @@ local function move(task, address, chain, causes)
   tasks.cancel_children(task, 'cancelled')
   mailbox.leave(task)
   task.first, task.hop, task.chain = task.first or task.to, (task.hop or 0) + 1, chain
+  tasks.count_open(task, -1)
   handoff.begin_visit(task, address)
+  tasks.count_open(task, 1)
   mailbox.enter(task)
 end
 

@@ -40,5 +40,5 @@ function mailbox.leave(task)
   call('HSET', prefix .. 'holders', name, next_id)
   local next_task = load_task(next_id)
   next_task.place, next_task.followed = 'first', true
-  ready.add(next_task)
+  ready.add(next_task, true)
 end

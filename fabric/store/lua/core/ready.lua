@@ -16,7 +16,7 @@ function ready.backlog(queue)
 end
 
 local function roomiest_host(queue)
-  if queue.tripped and queue.probes == 0 then return nil end
+  if queue.paused or queue.tripped and queue.probes == 0 then return nil end
   local best, most = nil, 0
   for token, host in pairs(queue.hosts) do
     local room = host.capacity - host.held
@@ -25,7 +25,7 @@ local function roomiest_host(queue)
   return best
 end
 
-function ready.claim_notice(task, whole)
+function ready.claim_notice(task, whole, queued)
   local id, spec = task.id, addresses.spec(task.to)
   local envelope = {
     kind = task.hop and 'handoff' or 'dispatch', id = id, to = task.to, sender = task.sender, key = task.key,
@@ -34,6 +34,7 @@ function ready.claim_notice(task, whole)
   if task.trace or task.priority or task.attempt then
     envelope.trace, envelope.priority, envelope.attempt = task.trace, task.priority, task.attempt
   end
+  if queued and queued > 0 then envelope.queued = queued end
   local past
   if task.run > 1 or task.hop or task.linked then
     past = {
@@ -50,8 +51,9 @@ function ready.claim_notice(task, whole)
   return {'claim', envelope, '', size, past}
 end
 
-local function claim(task, queue, token)
+local function claim(task, queue, token, waited)
   if task.deadline and task.deadline <= now then
+    task.state = 'queued'
     -- Ending it here could recurse through its whole mailbox.
     call('ZADD', prefix .. 'deadlines', task.deadline, task.id)
     return notices.sweep_at(now)
@@ -62,24 +64,25 @@ local function claim(task, queue, token)
   later('SADD', prefix .. 'held:' .. token, task.id)
   if not task.run and now ~= task.created then task.started = now end
   task.state, task.host, task.run = 'running', token, (task.run or 0) + 1
+  local queued = now - (waited and task.since or now)
   if now ~= task.created then task.since = now end
-  notices.send(token, ready.claim_notice(task))
+  notices.send(token, ready.claim_notice(task, false, queued))
 end
 
--- Forgetting a key needs no host: a sweep does it.
-function ready.add(task)
+-- With `waited`, its time in the queue began behind its key's holder. Forgetting a key needs no host: a sweep does it.
+function ready.add(task, waited)
   if task.own then return tasks.set_timer(task, 'queued', now) end
   local queue = edit_queue(addresses.queue_name(task.to))
-  task.state = 'queued'
   save(task)
   local token = ready.backlog(queue) == 0 and roomiest_host(queue)
-  if token then return claim(task, queue, token) end
+  if token then return claim(task, queue, token, waited) end
 
   local priority, seq = task.priority or 'normal', next_seq()
   -- While a breaker is open, its probes take turns.
   local resumed = task.run and not queue.tripped and 1 or 0
   call('ZADD', ready_key(queue, priority), seq - math.min((task.depth or 0) + resumed, DEEPEST_BAND) * BAND, task.id)
-  queue[priority], task.listed, task.since = queue[priority] + 1, true, now
+  queue[priority], task.listed, task.state = queue[priority] + 1, true, 'queued'
+  if not waited then task.since = now end
   if task.has_fallback or #handoff.chain(task) > 0 then
     call('ZADD', prefix .. 'movable:' .. queue.name, seq, task.id)
     task.movable = true
@@ -117,7 +120,7 @@ function ready.fill(queue)
     local priority = next_priority(queue)
     local task = load_task(call('ZPOPMIN', ready_key(queue, priority))[1])
     unlist(task, queue, priority)
-    claim(task, queue, token)
+    claim(task, queue, token, true)
   end
   return true
 end

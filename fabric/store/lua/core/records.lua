@@ -5,7 +5,7 @@
 --
 --   settings, meta       the app's limits; its sequence number, pulse and memory use
 --   addresses, people    who can be reached
---   queues               per agent, channel or router: hosts, backlog counts and breaker
+--   queues               per agent, channel or router: hosts, counts, breaker, pause and scale
 --   task:ID, body:ID     a task; its payload, replaced by its result
 --   events:ID, children:ID, handoffs:ID, tree:ROOT    lists that belong to a task
 --   holders, behind:MAILBOX    the task that holds each mailbox, and those that follow it in order
@@ -36,7 +36,7 @@ function records.begin_tick(app_prefix, process)
   local stored = redis_call('MGET', prefix .. 'settings', prefix .. 'meta')
   settings = stored[1] and decode(stored[1])
   meta = stored[2] and decode(stored[2])
-    or {seq = 0, open = 0, skew = 0, pulse = 0, grace = 0, used = 0, room = 0, unmeasured = 0}
+    or {seq = 0, skew = 0, pulse = 0, grace = 0, used = 0, room = 0, unmeasured = 0}
   local clock = redis_call('TIME')
   now, meta_changed = clock[1] * 1000 + math.floor(clock[2] / 1000) + meta.skew, false
   known_tasks, changed_tasks, changed_bodies, known_queues, changed_queues, pending = {}, {}, {}, {}, {}, {}
@@ -111,7 +111,7 @@ local function load_queue(name)
   local queue = known_queues[name]
   if not queue then
     local packed = redis_call('HGET', prefix .. 'queues', name)
-    queue = packed and decode(packed) or {name = name, hosts = {}, critical = 0, normal = 0, bulk = 0, turn = 0}
+    queue = packed and decode(packed) or {name = name, hosts = {}, open = 0, critical = 0, normal = 0, bulk = 0, turn = 0}
     known_queues[name] = queue
   end
   return queue

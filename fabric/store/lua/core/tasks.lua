@@ -4,9 +4,14 @@ function tasks.cause(task, reason, message)
   return {task_id = task.id, address = task.to, reason = reason, message = message}
 end
 
-local function count_open(task, change)
-  if not task.own then meta.open, meta_changed = meta.open + change, true end
+-- Returns the queue that counts it, if one does.
+function tasks.count_open(task, change)
+  if task.own or addresses.is_topic(task.to) then return nil end
+  local queue = edit_queue(addresses.queue_name(task.to))
+  queue.open = queue.open + change
+  return queue
 end
+local count_open = tasks.count_open
 
 -- A timer's name starts with its number, so that those due in the same millisecond keep their order.
 local TIMER_DIGITS = 12
@@ -161,7 +166,11 @@ function tasks.finish(task, causes, body)
   if causes then task.causes = causes end
   if task.since then task.since = nil end
   save(task)
-  count_open(task, -1)
+  local queue = count_open(task, -1)
+  if queue and reason then
+    queue.failed = queue.failed or {}
+    queue.failed[reason] = (queue.failed[reason] or 0) + 1
+  end
   if body then records.set_body(task, body) end
   if task.listed then ready.remove(task) end
   clear_timer(task)
@@ -200,7 +209,6 @@ end
 -- Open a failed or cancelled task again at its first address. Its finished subtasks stay finished.
 function tasks.reopen(task, parent)
   if task.host then hosts.drop(task) end
-  count_open(task, 1)
   trees.hold(task)
   trees.end_review(task)
   task.bound, task.deadline = parent and task.bound, parent and task.bound and parent.deadline or nil
@@ -212,6 +220,7 @@ function tasks.reopen(task, parent)
   if task.hop then call('UNLINK', prefix .. 'handoffs:' .. task.id) end
   handoff.begin_visit(task, task.first or task.to)
   task.hop, task.first, task.chain = nil, nil, nil
+  count_open(task, 1)
   if not task.own then events.append(task, {kind = 'retry', text = 'started again'}) end
   save(task)
 end

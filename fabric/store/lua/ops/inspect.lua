@@ -9,7 +9,8 @@ local function waits_of(task)
     waits[1] = {kind = 'key', address = holder.to, task_id = holder.id}
   elseif task.listed then
     local queue = load_queue(addresses.queue_name(task.to))
-    waits[1] = {kind = breaker.is_up(queue) and 'slot' or queue.tripped and 'breaker' or 'actor', address = task.to}
+    local kind = next(queue.hosts) and breaker.is_up(queue) and 'slot' or queue.tripped and 'breaker' or 'actor'
+    waits[1] = {kind = queue.paused and 'pause' or kind, address = task.to}
   elseif task.due then
     waits[1] = {kind = 'timer', address = task.to, due = task.due}
   elseif task.children and not task.ended then
@@ -56,8 +57,9 @@ function queries.state(address, key)
   return call('HGET', prefix .. 'state:' .. address, key)
 end
 
-function queries.settings()
-  return settings
+-- settings: the app's settings, unless they are the `known` ones. Replies: the settings | false.
+function queries.settings(known)
+  return settings.digest ~= known and settings
 end
 
 -- names: the known addresses and some of the people, to suggest one.
@@ -82,7 +84,7 @@ end
 
 -- overview: every queue with its hosts' heartbeats, and the totals of the app.
 function queries.overview()
-  local queues = {}
+  local queues, open = {}, 0
   for _, name in ipairs(call('HKEYS', prefix .. 'addresses')) do
     if not addresses.spec(name).subscribers then
       local queue, heartbeats, held, waiting = load_queue(name), {}, 0, 0
@@ -94,12 +96,14 @@ function queries.overview()
       end
       queues[#queues + 1] = {
         address = name, ready = ready.backlog(queue), running = math.max(held - waiting, 0), waiting = waiting,
-        hosts = heartbeats, up = breaker.is_up(queue), tripped = queue.tripped ~= nil,
+        hosts = heartbeats, up = breaker.is_up(queue), tripped = queue.tripped ~= nil, paused = queue.paused,
+        open = queue.open, failed = queue.failed, replicas = addresses.spec(name).replicas, scale = queue.scale,
       }
+      open = open + queue.open
     end
   end
   return {
     queues = queues, timers = call('ZCARD', prefix .. 'timers'), review = call('ZCARD', prefix .. 'review'),
-    finished = call('LLEN', prefix .. 'finished'), open = meta.open, memory_used = meta.used, memory_limit = meta.room,
+    finished = call('LLEN', prefix .. 'finished'), open = open, memory_used = meta.used, memory_limit = meta.room,
   }
 end

@@ -4,9 +4,10 @@ function ops.join(about, capacity)
   if not addresses.spec(about.queue) then return refuse('unknown', about.queue) end
   local queue = edit_queue(about.queue)
   for token, host in pairs(queue.hosts) do
-    if host.replica == about.replica then hosts.evict(token, true) end
+    if host.replica == about.replica and host.life ~= about.life then hosts.evict(token, true) end
   end
-  queue.hosts[caller], queue.missing_after = {replica = about.replica, capacity = capacity, held = 0}, nil
+  queue.hosts[caller] = {replica = about.replica, life = about.life, capacity = capacity, held = 0}
+  queue.missing_after, queue.resting_until = nil, nil
   call('HSET', prefix .. 'hosts', caller, encode(about))
   call('ZADD', prefix .. 'leases', now + settings.lease, caller)
   hosts.pulse()

@@ -29,50 +29,6 @@ function ops.discard(id)
   return trees.end_review(task)
 end
 
--- deploy: store the app's settings and addresses. With `sole`, whatever was deployed before is over:
--- its hosts are dead, and its addresses go unless they have work. Replies: the addresses that stay for that.
-function ops.deploy(new_settings, entries, people, sole)
-  settings = new_settings
-  call('SET', prefix .. 'settings', encode(settings))
-  local stranded, declared = {}, {}
-  for _, entry in ipairs(entries) do declared[entry.address] = true end
-  if sole then
-    for _, token in ipairs(call('HKEYS', prefix .. 'hosts')) do hosts.evict(token, true) end
-    for _, address in ipairs(call('HKEYS', prefix .. 'addresses')) do
-      if not declared[address] and ready.backlog(load_queue(address)) > 0 then
-        stranded[#stranded + 1] = address
-      elseif not declared[address] or addresses.spec(address).subscribers then
-        call('HDEL', prefix .. 'addresses', address)
-        call('HDEL', prefix .. 'tools', address)
-      end
-    end
-    call('UNLINK', prefix .. 'people')
-  end
-  addresses.forget()
-
-  for _, entry in ipairs(entries) do
-    local spec, earlier = entry.spec, addresses.spec(entry.address)
-    if spec.subscribers then
-      -- Another deployment's agents stay subscribed.
-      for _, subscriber in ipairs(earlier and earlier.subscribers or {}) do
-        if not declared[subscriber] then table.insert(spec.subscribers, subscriber) end
-      end
-    else
-      local queue = edit_queue(entry.address)
-      queue.missing_after = nil
-      breaker.close(queue)
-    end
-    call('HSET', prefix .. 'addresses', entry.address, encode(spec))
-    if entry.tool then call('HSET', prefix .. 'tools', entry.address, entry.tool) end
-  end
-  for first = 1, #people, CHUNK do
-    call('SADD', prefix .. 'people', unpack(people, first, math.min(first + CHUNK - 1, #people)))
-  end
-  addresses.forget()
-  memory.measure()
-  return stranded
-end
-
 -- put_health: publish the health table. It expires, so that a stale one is never trusted. Replies: 0.
 function queries.put_health(table_of_health, lifetime)
   call('SET', prefix .. 'health', table_of_health, 'PX', lifetime)
