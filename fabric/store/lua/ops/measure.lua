@@ -1,0 +1,71 @@
+-- What the metrics read, and the counts that outlive their hosts.
+--
+--   tallies    per queue, the sum of its past hosts' tallies and how many of them died; SINCE, the first reading
+
+local SINCE = '/since'
+
+local function add(total, part)
+  for name, value in pairs(part) do
+    total[name] = type(value) == 'table' and add(total[name] or {}, value) or (total[name] or 0) + value
+  end
+  return total
+end
+
+local function load_counts(name)
+  local packed = call('HGET', prefix .. 'tallies', name)
+  return packed and decode(packed) or {deaths = 0}
+end
+
+-- Called in the tick that deletes the heartbeat, so that every reading has its counts exactly once.
+function hosts.keep_tally(heartbeat, crashed)
+  local counts = add(load_counts(heartbeat.queue), {tally = heartbeat.tally, deaths = crashed and 1 or 0})
+  call('HSET', prefix .. 'tallies', heartbeat.queue, encode(counts))
+end
+
+-- A ready list is in order of arrival only within each band of depth, so look at the first task of each.
+local BAND = 2 ^ 44
+
+local function backlog_age(name)
+  local since = now
+  for _, priority in ipairs({'critical', 'normal', 'bulk'}) do
+    local key, from = prefix .. 'ready:' .. name .. '/' .. priority, '-inf'
+    while from do
+      local id, score = unpack(call('ZRANGE', key, from, '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES'))
+      if id then since = math.min(since, load_task(id).since or now) end
+      from = id and (math.floor(score / BAND) + 1) * BAND
+    end
+  end
+  return now - since
+end
+
+-- The level of one rate, from the log that `own.limit` keeps: {due, amount, total} in the order of `due`.
+local function measure_rate(name, period)
+  local key = prefix .. 'rate:rate:' .. name
+  local length = call('LLEN', key)
+  local function due_at(place) return decode(call('LINDEX', key, place))[1] end
+  local first, last = 0, length
+  while first < last do
+    local middle = math.floor((first + last) / 2)
+    if due_at(middle) + period > now then last = middle else first = middle + 1 end
+  end
+  if first == length then return {name = name, used = 0, wait = 0} end
+  -- Past a chunk of grants, the latest stand for the rest.
+  local latest, used = load_list('rate:rate:' .. name, math.max(first, length - CHUNK), -1), 0
+  for _, grant in ipairs(latest) do used = used + grant[2] end
+  return {name = name, used = used * (length - first) / #latest, wait = math.max(due_at(-1) - now, 0)}
+end
+
+-- measure: the overview, with each queue's counts and the age of its backlog, and the level of each of `rates`,
+-- given as {name, period}. Replies: a table in the form of Reading.
+function queries.measure(rates)
+  local overview, counts, levels, clock = queries.overview(), {}, {}, now - meta.skew
+  for place, queue in ipairs(overview.queues) do
+    counts[place] = load_counts(queue.address)
+    for _, heartbeat in ipairs(queue.hosts) do add(counts[place], {tally = heartbeat.tally}) end
+    counts[place].age = backlog_age(queue.address)
+  end
+  for place, rate in ipairs(rates) do levels[place] = measure_rate(rate[1], rate[2]) end
+  call('HSETNX', prefix .. 'tallies', SINCE, clock)
+  local since = tonumber(call('HGET', prefix .. 'tallies', SINCE))
+  return {overview = overview, counts = counts, rates = levels, since = since, at = clock}
+end

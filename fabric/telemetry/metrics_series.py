@@ -1,0 +1,78 @@
+"""Every metric: its name, its meaning, and where a reading of the store holds it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple, get_args
+
+from reach_fabric.fabric.store.measure import Counts, Reading
+from reach_fabric.protocols.errors import Reason
+from reach_fabric.protocols.health import QueueOverview
+from reach_fabric.protocols.limits import Rate
+from reach_fabric.protocols.tally import Spread
+
+
+class Family(NamedTuple):
+    name: str
+    description: str
+    unit: str = ""
+    kind: Literal["gauge", "counter", "histogram"] = "gauge"
+
+
+Value = float | Spread
+Sample = tuple[Family, dict[str, str], Value]
+
+STORE_UP = Family("reach.store.up", "1 if Redis answered. Otherwise this is the only metric.")
+
+_ATTEMPTS = Family("reach.attempts", "Runs of a handler, by how they ended.", kind="counter")
+_FAILURES = Family("reach.task.failures", "Tasks that ended with no result, by reason.", kind="counter")
+_DEATHS = Family("reach.replica.deaths", "Replicas that died or lost their lease.", kind="counter")
+_RAN = Family("reach.attempt.duration", "From a handler's start to its success or failure.", "s", "histogram")
+_QUEUED = Family(
+    "reach.queue.duration", "How long a run had waited for its key and a slot.", "s", "histogram"
+)
+
+
+def _of_queue(queue: QueueOverview, counts: Counts) -> dict[Family, Value]:
+    slots = sum(host.concurrency for host in queue.hosts)
+    return {
+        _RAN: counts.tally.ran,
+        _QUEUED: counts.tally.queued,
+        _DEATHS: counts.deaths,
+        Family("reach.backlog", "Tasks that wait only for a slot."): queue.ready,
+        Family("reach.backlog.age", "The longest wait of the tasks next in line.", "s"): counts.age / 1000,
+        Family("reach.open_tasks", "Tasks that are accepted and have not ended."): queue.open,
+        Family("reach.running_tasks", "Handlers that use a slot."): queue.running,
+        Family("reach.waiting_tasks", "Handlers that wait in memory, with no slot."): queue.waiting,
+        Family("reach.slots", "The concurrency of all replicas together."): slots,
+        Family("reach.replicas", "Replicas that hold a lease."): len(queue.hosts),
+        Family("reach.paused", "1 while an operator has paused the address."): int(queue.paused),
+        Family("reach.breaker.open", "1 while the breaker is open."): int(queue.tripped),
+    }
+
+
+def samples_of(reading: Reading, rates: Mapping[str, Rate]) -> Iterator[Sample]:
+    overview = reading.overview
+    yield STORE_UP, {}, 1
+    yield Family("reach.store.memory.usage", "Memory that Redis uses.", "By"), {}, overview.memory_used
+    yield Family("reach.store.memory.limit", "Memory that Redis may use.", "By"), {}, overview.memory_limit
+    yield Family("reach.review_tasks", "Failed tasks that are kept for review."), {}, overview.review
+
+    for queue, counts in zip(overview.queues, reading.counts, strict=True):
+        labels = {"address": queue.address}
+        for family, value in _of_queue(queue, counts).items():
+            yield family, labels, value
+        for outcome, count in counts.tally.outcomes.items():
+            yield _ATTEMPTS, {**labels, "outcome": outcome}, count
+        # With its zero, so that `increase` sees the first failure of a kind.
+        for reason in get_args(Reason):
+            yield _FAILURES, {**labels, "reason": reason}, queue.failed.get(reason, 0)
+
+    for level in reading.rates:
+        labels = {"rate": level.name}
+        # While one call waits, a new one waits behind it, however small it is.
+        share = 1.0 if level.wait else min(level.used / rates[level.name].amount, 1.0)
+        yield Family("reach.rate.level_ratio", "The share of a named rate that is in use."), labels, share
+        yield (
+            Family("reach.rate.wait", "Until the last call in line has its turn.", "s"),
+            labels,
+            level.wait / 1000,
+        )
