@@ -1,7 +1,8 @@
-"""What stands in for channels and agents in a test."""
+"""What stands in for channels and agents in a test or a drill."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from reach_fabric.adapters.channels.function import channel_of
@@ -26,31 +27,47 @@ class Sent:
         return self.message.plain
 
 
+def captured_channels(
+    config: Config, own: Mapping[str, type[Channel[Any]]], send: Callable[[str, Delivery], Awaitable[None]]
+) -> dict[str, ChannelPlan]:
+    """The app's channels by name only: no real adapter is even loaded. `send` gets that name."""
+    plans = {
+        name: ChannelPlan(name, channel_of(partial(send, name)), ChannelSettings())
+        for name in channel_entries(config, own)
+    }
+    check_addresses(config, plans)
+    return plans
+
+
 class Outbox:
     def __init__(self) -> None:
         self.sent: list[Sent] = []
         self.failures: dict[str, FailureKind | None] = {}
 
     def capture(self, config: Config, own: Mapping[str, type[Channel[Any]]]) -> dict[str, ChannelPlan]:
-        """The app's channels by name only: no real adapter is even loaded."""
-        self.failures = dict.fromkeys(channel_entries(config, own))
-        plans = {name: ChannelPlan(name, self._adapter(name), ChannelSettings()) for name in self.failures}
-        check_addresses(config, plans)
+        plans = captured_channels(config, own, self._send)
+        self.failures = dict.fromkeys(plans)
         return plans
 
-    def _adapter(self, name: str) -> type[Channel[Any]]:
-        async def send(delivery: Delivery) -> None:
-            if kind := self.failures[name]:
-                raise SendFailed(kind, "the test makes this channel fail")
-            self.sent.append(Sent(name, delivery.person, delivery.address, delivery.message))
+    async def _send(self, channel: str, delivery: Delivery) -> None:
+        if kind := self.failures[channel]:
+            raise SendFailed(kind, "the test makes this channel fail")
+        self.sent.append(Sent(channel, delivery.person, delivery.address, delivery.message))
 
-        return channel_of(send)
+
+def stand_in(
+    original: Agent[Any, Any], handler: Callable[..., Any], arguments: tuple[Any, ...] = (), **changes: Any
+) -> Agent[Any, Any]:
+    """It keeps the address, the types and, but for `changes`, the options of the agent that it replaces."""
+    options = {**dict(original.policy), **changes}
+    agent = Agent[Any, Any](handler, options, address=original.address, arguments=arguments)
+    agent.signature, agent.description = original.signature, original.description
+    return agent
 
 
 def stand_ins(
     agents: Mapping[str, Agent[Any, Any]], replace: Mapping[Any, Callable[..., Any]]
 ) -> dict[str, Agent[Any, Any]]:
-    """A stand-in keeps the options and types of the agent that it replaces."""
     found = dict(agents)
     for replaced, handler in replace.items():
         name = replaced.name if isinstance(replaced, Agent) else replaced
@@ -58,7 +75,5 @@ def stand_ins(
             raise ConfigError(
                 f"cannot replace {name!r}: the app has no such agent. {suggest(str(name), agents)}"
             )
-        original = agents[name]
-        found[name] = stand_in = Agent[Any, Any](handler, dict(original.policy))
-        stand_in.signature, stand_in.description = original.signature, original.description
+        found[name] = stand_in(agents[name], handler)
     return found

@@ -1,0 +1,1 @@
+"""`reach drill`: load under faults, and an audit of every task."""
