@@ -22,6 +22,8 @@ logger = logging.getLogger("reach_fabric")
 
 BATCH_OPERATIONS = 64
 BATCH_BYTES = 2**20
+WITNESSED = -1
+"""In place of a number: the batch only queries, but must write something for a WAIT to cover."""
 
 pack = msgspec.msgpack.Encoder().encode
 unpack = msgspec.msgpack.Decoder().decode
@@ -61,11 +63,11 @@ class Batches:
         """Puts a command on the connection, while there is one."""
         self.flying: deque[Batch] = deque()
         self.answered = 0
-        self._call = "FCALL", script.FUNCTION, 1, prefix, token
+        self.call = "FCALL", script.FUNCTION, 1, prefix, token
         self._loop = asyncio.get_running_loop()
         self._full: deque[Batch] = deque()
         self._open = Batch()
-        self._numbered = 0
+        self._numbered = self._unnumbered = 0
 
     def add(
         self,
@@ -110,13 +112,15 @@ class Batches:
 
     def _transmit(self, batch: Batch) -> None:
         follows = any(earlier.writes for earlier in self.flying)
-        command: Any = (*self._call, batch.number, int(follows), b"".join(batch.operations), *batch.bodies)
+        number = batch.number or self._unnumbered
+        command: Any = (*self.call, number, int(follows), b"".join(batch.operations), *batch.bodies)
         self.flying.append(batch)
         if self.write:
             self.write(hiredis.pack_command(command))
 
-    def resume(self, write: Callable[[bytes], None]) -> None:
+    def resume(self, write: Callable[[bytes], None], *, witnessed: bool) -> None:
         """Go on over a new connection, starting with the batches that were not answered."""
+        self._unnumbered = WITNESSED if witnessed else 0
         self.write, unanswered, self.flying = write, self.flying, deque()
         for batch in unanswered:
             self._transmit(batch)

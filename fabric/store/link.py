@@ -1,20 +1,26 @@
-"""One process's line to Redis: a connection for batches and one for notices, kept alive together."""
+"""One process's line to Redis: a connection for batches and one for notices, kept alive together.
+
+Where there are replicas, nothing is passed on, be it a verdict or a notice, until they have what it tells of.
+"""
 
 import asyncio
 import contextvars
 import logging
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from redis.asyncio.connection import AbstractConnection
+
 from reach_fabric.fabric.store import script
-from reach_fabric.fabric.store.batches import Batches, OnVerdict, unpack
+from reach_fabric.fabric.store.batches import WITNESSED, Batches, OnVerdict, unpack
+from reach_fabric.fabric.store.discovery import FAILURES, NotServing, command, find_primary, read_info
+from reach_fabric.fabric.store.location import locate
 from reach_fabric.fabric.store.server import (
-    FAILURES,
-    command,
+    count_replicas,
     inspect_server,
     load_function,
-    new_connection,
     transport_of,
     unreachable,
 )
@@ -27,6 +33,8 @@ logger = logging.getLogger("reach_fabric")
 PATIENCE = 5
 """Seconds of silence after which a connection counts as broken, and an impatient caller is told."""
 REPLICA_PATIENCE_MS = 2000
+MOURNING = 60
+"""Seconds for which a primary that has lost its last replica is not trusted, if nobody can say why it did."""
 
 
 def settle(future: asyncio.Future[Any], value: Any) -> None:
@@ -39,11 +47,17 @@ class Link:
 
     def __init__(self, url: str, app: str, *, patient: bool) -> None:
         self.url, self.token, self.prefix = url, random_id(), script.key_prefix(app)
-        self.relaxed = True
+        self.confirmations = 0
+        """How many replicas must have a write before it counts."""
         self.on_notices: Callable[[bytes], Awaitable[None]]
         self.on_reconnect: Callable[[], None]
         self._patient = patient
-        self._commands, self._inbox = new_connection(url), new_connection(url)
+        self._location = locate(url)
+        self._connections: list[AbstractConnection] = []
+        # Until the app's settings are known, nothing is written.
+        self._relaxed = True
+        self._replica_seen = "", 0.0
+        """The run id of the last server that had a replica, and when."""
         self._loop = asyncio.get_running_loop()
         self._batches = Batches(self.prefix, self.token)
         self._heard = 0
@@ -91,22 +105,61 @@ class Link:
         await self._disconnect()
         self._batches.give_up("the fabric was closed")
 
+    @property
+    def relaxed(self) -> bool:
+        return self._relaxed
+
+    @relaxed.setter
+    def relaxed(self, relaxed: bool) -> None:
+        """If that changes what a write waits for, nothing more goes over this connection."""
+        self._relaxed, wanted = relaxed, self.server.confirmations(relaxed)
+        if wanted != self.confirmations:
+            self.confirmations, self._batches.write = wanted, None
+            if self._commands.is_connected:
+                transport_of(self._commands).abort()
+
     async def _connect(self) -> None:
         async with asyncio.timeout(PATIENCE):
-            self.server = await inspect_server(self._commands, self.url)
+            self._primary = primary = await find_primary(self._location, self.prefix)
+            self._commands = primary.connection
+            self._inbox, self._lookout = (self._location.connection(primary.address) for _ in range(2))
+            self._connections = [self._commands, self._inbox, self._lookout]
+            server = await inspect_server(primary, self.url)
+            if self._has_had_replica(server.replicas) and primary.successors is None:
+                server = replace(server, successors=1)
+            server.require_fit(self.url, self._relaxed)
+            self.server, self.confirmations = server, server.confirmations(self._relaxed)
             await load_function(self._commands)
-            await command(self._inbox, "SUBSCRIBE", f"{self.prefix}inbox:{self.token}")
+            # An empty batch shows whether it would take a real one.
+            await command(self._commands, *self._batches.call, WITNESSED if self.confirmations else 0, 0, "")
+            if self.confirmations:
+                await self._commands.send_command("WAIT", self.confirmations, REPLICA_PATIENCE_MS)
+                await self._read_confirmation(self.confirmations)
+            # A cluster would copy an ordinary message to every node.
+            subscribe = "SSUBSCRIBE" if primary.info.get("cluster_enabled") == "1" else "SUBSCRIBE"
+            await command(self._inbox, subscribe, f"{self.prefix}inbox:{self.token}")
+
+    def _has_had_replica(self, replicas: int) -> bool:
+        run_id, now = self._primary.info.get("run_id", "unknown"), self._loop.time()
+        if replicas:
+            self._replica_seen = run_id, now
+        return self._replica_seen[0] == run_id and now - self._replica_seen[1] < MOURNING
+
+    async def _read_confirmation(self, wanted: int) -> None:
+        if (confirmed := await self._commands.read_response()) < wanted:
+            raise NotServing(f"{confirmed} of {wanted} replicas confirmed a write")
 
     async def _disconnect(self) -> None:
         self._batches.write = None
-        await self._commands.disconnect(nowait=True)
-        await self._inbox.disconnect(nowait=True)
+        for connection in self._connections:
+            await connection.disconnect(nowait=True)
 
     async def _run(self) -> None:
         while True:
             try:
                 async with asyncio.TaskGroup() as group:
-                    for part in (self._exchange(), self._listen(), self._watch()):
+                    take = self._holding_back(group) if self.confirmations else self.on_notices
+                    for part in (self._exchange(), self._listen(take), self._watch(), self._look_out()):
                         group.create_task(part)
             except ExceptionGroup as failures:
                 error = failures.exceptions[0]
@@ -130,35 +183,56 @@ class Link:
             await asyncio.sleep(pause)
             pause = min(pause * 2, 0.25)
             try:
-                await self._connect()
-                return self.server.require_fit(self.url, self.relaxed)
+                return await self._connect()
             except (*FAILURES, ConfigError) as failure:
                 error = failure
 
     async def _exchange(self) -> None:
-        connection, transport = self._commands, transport_of(self._commands)
-        # WAIT covers only the writes of its own connection.
-        wait = (
-            b"".join(connection.pack_command("WAIT", 1, REPLICA_PATIENCE_MS)) if self.server.replicas else b""
-        )
+        connection, transport, wanted = self._commands, transport_of(self._commands), self.confirmations
+        # WAIT covers only the writes of its own connection, and all that came before them.
+        wait = b"".join(connection.pack_command("WAIT", wanted, REPLICA_PATIENCE_MS)) if wanted else b""
 
         def write(tick: bytes) -> None:
             if not transport.is_closing():
                 transport.write(tick + wait)
 
-        self._batches.resume(write)
+        self._batches.resume(write, witnessed=bool(wanted))
         while True:
             verdicts = unpack(await connection.read_response())
-            if wait and not await connection.read_response():
-                raise TimeoutError("no replica confirmed the write")
+            if wanted:
+                await self._read_confirmation(wanted)
             self._batches.answer(verdicts)
 
-    async def _listen(self) -> None:
+    async def _listen(self, take: Callable[[bytes], Awaitable[None]]) -> None:
         while True:
             message = await self._inbox.read_response()
             self._heard += 1
-            if message[0] == b"message":
-                await self.on_notices(message[2])
+            if message[0] in (b"message", b"smessage"):
+                await take(message[2])
+            elif message[0] == b"sunsubscribe":
+                raise NotServing("the app's slot has moved")
+
+    def _holding_back(self, group: asyncio.TaskGroup) -> Callable[[bytes], Awaitable[None]]:
+        """Notices wait for a later batch to be confirmed. A reconnect drops them, and asks again."""
+        held = asyncio.Queue[tuple[bytes, asyncio.Future[Any]]]()
+
+        async def pass_on() -> None:
+            while True:
+                notices, confirmed = await held.get()
+                await confirmed
+                await self.on_notices(notices)
+
+        group.create_task(pass_on())
+        return lambda notices: held.put((notices, self.call(("confirm",))))
+
+    async def _look_out(self) -> None:
+        """Notice a new replica, which a server with no port cannot get."""
+        while self._primary.info.get("tcp_port") != "0":
+            await asyncio.sleep(1)
+            replicas, _ = count_replicas(await read_info(self._lookout, "replication"))
+            self._has_had_replica(replicas)
+            if replicas > self.confirmations:
+                raise NotServing("it has a new replica")
 
     async def _watch(self) -> None:
         """Notice a silent connection. Counting turns rather than time excuses a blocked event loop."""

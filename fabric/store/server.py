@@ -3,46 +3,42 @@
 import asyncio
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlsplit
 
 from redis import exceptions
-from redis.asyncio.connection import AbstractConnection, ConnectionPool
+from redis.asyncio.connection import AbstractConnection
 
+from reach_fabric.fabric.store.discovery import FAILURES, NotServing, Primary, command, run_command
+from reach_fabric.fabric.store.location import locate
 from reach_fabric.fabric.store.script import APPS_KEY, FUNCTION, LIBRARY
 from reach_fabric.protocols.errors import ConfigError, Rejected
 
-FAILURES = (exceptions.RedisError, OSError)
-CONNECT_TIMEOUT = 3.0
+ASKING_PATIENCE = 5
+_SILENT_REPLICA = 3
+"""Seconds. A replica that works reports every second."""
 
 
 def shown(url: str) -> str:
-    """The URL without its credentials."""
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    """The URL without its credentials and options."""
+    try:
+        return locate(url).shown
+    except ConfigError:
+        return "an invalid URL"
 
 
 def unreachable(url: str, error: BaseException) -> str:
-    return f"Redis at {shown(url)} does not answer ({str(error).rstrip('.') or 'timed out'})"
-
-
-def new_connection(url: str) -> AbstractConnection:
-    """It never retries by itself, and leaves read timeouts to its user."""
-    try:
-        pool = ConnectionPool.from_url(
-            url,
-            protocol=2,
-            driver_info=None,
-            socket_timeout=None,
-            socket_connect_timeout=CONNECT_TIMEOUT,
-            socket_read_size=2**20,
+    server, cause = f"Redis at {shown(url)}", str(error).rstrip(".") or "timed out"
+    if isinstance(error, exceptions.AuthenticationError):
+        return f"{server} refuses the login: check the user and password in the URL"
+    if "CERTIFICATE_VERIFY_FAILED" in cause:
+        return (
+            f"{server} is not trusted ({cause}). Its certificate must name the host, "
+            "and a CA of your own goes in the URL as ?ssl_ca_certs=FILE"
         )
-        connection: AbstractConnection = pool.make_connection()  # type: ignore[no-untyped-call]
-    except (ValueError, TypeError):
-        # redis-py's message can quote a password.
-        raise ConfigError(
-            "the Redis URL is not valid: use redis://HOST:PORT, rediss://HOST:PORT or unix:///PATH"
-        ) from None
-    return connection
+    if isinstance(error, exceptions.AskError):
+        return f"{server} is moving the app's slot to another node"
+    if isinstance(error, NotServing | exceptions.ResponseError):
+        return f"{server} cannot take work ({cause})"
+    return f"{server} does not answer ({cause})"
 
 
 def transport_of(connection: AbstractConnection) -> asyncio.WriteTransport:
@@ -51,9 +47,16 @@ def transport_of(connection: AbstractConnection) -> asyncio.WriteTransport:
     return transport
 
 
-async def command(connection: AbstractConnection, *words: str) -> Any:
-    await connection.send_command(*words)
-    return await connection.read_response()
+def count_replicas(info: dict[str, str]) -> tuple[int, int]:
+    """How many follow the primary's writes, and how many are still being sent a copy."""
+    following = copying = 0
+    for number in range(int(info.get("connected_slaves", 0))):
+        replica = dict(pair.split("=", 1) for pair in info.get(f"slave{number}", "").split(",") if pair)
+        if replica.get("state", "online") != "online":
+            copying += 1
+        elif int(replica.get("lag", 0)) < _SILENT_REPLICA:
+            following += 1
+    return following, copying
 
 
 @dataclass(frozen=True)
@@ -61,37 +64,57 @@ class Server:
     eviction: str | None
     syncs: bool
     replicas: int
+    copying: int
+    successors: int
 
-    def require_fit(self, url: str, relaxed: bool) -> None:
+    def confirmations(self, relaxed: bool) -> int:
+        """How many replicas must have a write before it counts: all that a failover could promote."""
+        if relaxed:
+            return self.replicas
+        return max(self.replicas, self.successors - self.copying, int(not self.syncs))
+
+    def require_no_eviction(self, url: str) -> None:
         if self.eviction:
             raise ConfigError(
                 f"Redis at {shown(url)} evicts keys when full (maxmemory-policy {self.eviction}), "
                 "which would lose tasks. Set maxmemory-policy noeviction."
             )
-        if not (self.syncs or self.replicas or relaxed):
+
+    def require_durability(self, url: str) -> None:
+        if not (self.syncs or self.replicas or self.copying or self.successors):
             raise ConfigError(
                 f"Redis at {shown(url)} shows neither synced writes nor a replica, so a crash could lose "
                 "accepted tasks. Set appendonly yes and appendfsync always, add a replica, or accept that "
                 "with `durability: relaxed` in reach.yaml."
             )
 
+    def require_fit(self, url: str, relaxed: bool) -> None:
+        self.require_no_eviction(url)
+        if not relaxed:
+            self.require_durability(url)
 
-async def inspect_server(connection: AbstractConnection, url: str) -> Server:
-    lines = (await command(connection, "INFO")).decode(errors="replace").splitlines()
-    info = dict(line.split(":", 1) for line in lines if ":" in line)
-    version = tuple(int(part) for part in info["redis_version"].split(".")[:2])
-    if version < (7, 0):
+
+def require_version(info: dict[str, str], url: str) -> None:
+    if tuple(int(part) for part in info["redis_version"].split(".")[:2]) < (7, 0):
         raise ConfigError(f"Redis at {shown(url)} is version {info['redis_version']}; 7.0 or newer is needed")
+
+
+async def inspect_server(primary: Primary, url: str) -> Server:
+    info = primary.info
+    require_version(info, url)
     try:
-        fsync = await command(connection, "CONFIG", "GET", "appendfsync")
+        fsync = await command(primary.connection, "CONFIG", "GET", "appendfsync")
     except exceptions.ResponseError:
         # Managed servers often forbid CONFIG.
         fsync = []
     policy = info.get("maxmemory_policy", "noeviction")
+    replicas, copying = count_replicas(info)
     return Server(
         eviction=policy if policy != "noeviction" and info.get("maxmemory", "0") != "0" else None,
         syncs=info.get("aof_enabled") == "1" and b"always" in fsync,
-        replicas=int(info.get("connected_slaves", 0)),
+        replicas=replicas,
+        copying=copying,
+        successors=primary.successors or 0,
     )
 
 
@@ -102,14 +125,11 @@ async def load_function(connection: AbstractConnection) -> None:
 
 
 async def ask_once(url: str, *words: str) -> Any:
-    connection = new_connection(url)
     try:
-        async with asyncio.timeout(CONNECT_TIMEOUT):
-            return await command(connection, *words)
+        async with asyncio.timeout(ASKING_PATIENCE):
+            return await run_command(locate(url), *words)
     except FAILURES as error:
         raise Rejected(unreachable(url, error)) from None
-    finally:
-        await connection.disconnect(nowait=True)
 
 
 async def deployed_apps(url: str) -> list[str]:

@@ -5,30 +5,15 @@ import random
 from contextlib import asynccontextmanager
 
 import pytest
-from pydantic import BaseModel
 
 from reach_fabric import ConfigError, Rejected, Unconfirmed, connect
 from reach_fabric.fabric.host.host import Host
 from reach_fabric.fabric.store import link
 from reach_fabric.fabric.store.server import ask_once
 from tests.servers import closed_port
+from tests.store.load import logging_app
 from tests.store.proxy import proxy_to
 from tests.support import events_of, forever, make_app, until
-
-
-class Log(BaseModel):
-    numbers: list[int] = []
-
-
-def logging_app():
-    app = make_app()
-
-    @app.agent(state=Log)
-    async def log(ctx, number: int) -> int:
-        ctx.state.numbers.append(number)
-        return number
-
-    return app
 
 
 @asynccontextmanager

@@ -1,12 +1,17 @@
 -- tick: one batch of operations from one process.
--- Keys: the app's prefix. Args: the process's token; the batch's number, or 0 if it only queries;
+-- Keys: the app's prefix. Args: the process's token; the batch's number, or 0 if it only queries,
+-- or -1 if it only queries and a WAIT follows, which must cover what it has read;
 -- "1" if it was sent before the last was answered; the operations as MessagePack arrays
 -- {name, arguments...}; then each operation's body or "". Lua hashes every string that it meets, so
 -- bodies travel apart to be hashed once. An operation gets its body as a last argument.
 -- Replies: a MessagePack array with a verdict for each operation.
 --
 -- A process repeats a batch until it hears back. The verdicts of its last few are stored, so a repeat
--- writes nothing twice, and an older batch that arrives late does nothing at all.
+-- writes nothing twice, and an older batch that arrives late does nothing at all. They are replicated
+-- with the batch's writes, so a promoted replica has both or neither.
+--
+-- The prefix is never a stored key. While its slot migrates, a cluster therefore redirects every call
+-- before it starts, rather than fail it midway at the first key that has left.
 
 local REMEMBER_FOR, ARGS_BEFORE_BODIES = '86400000', 4
 
@@ -58,6 +63,8 @@ return function(keys, args)
     -- A repeat writes too, so that a WAIT after it covers what the first wrote.
     call('HSET', memo, 'last', math.max(batch, last), slot, encode(kept))
     call('PEXPIRE', memo, REMEMBER_FOR)
+  elseif batch < 0 then
+    call('SET', prefix .. 'witness', '', 'PX', REMEMBER_FOR)
   end
   notices.publish()
   return encode(verdicts)

@@ -8,6 +8,17 @@ local MANY_LISTENERS, REGULAR_SWEEP = 16, 1500
 local outbox, inlined, soonest
 resets[#resets + 1] = function() outbox, inlined, soonest = {}, {}, nil end
 
+-- A cluster copies an ordinary message to every node, and a shard's message only to that shard.
+local PUBLISH, NUMSUB = 'PUBLISH', 'NUMSUB'
+if string.find(redis_call('INFO', 'cluster'), 'cluster_enabled:1', 1, true) then
+  PUBLISH, NUMSUB = 'SPUBLISH', 'SHARDNUMSUB'
+end
+
+-- confirm: nothing. Once replicas have this batch, they have what earlier notices told of. Replies: 0.
+function queries.confirm()
+  return 0
+end
+
 function notices.send(process, notice)
   local waiting = outbox[process]
   if waiting then waiting[#waiting + 1] = notice else outbox[process] = {notice} end
@@ -35,7 +46,7 @@ function notices.enlist(task, field)
   if #listeners >= MANY_LISTENERS then
     local alive = {}
     for _, process in ipairs(listeners) do
-      if call('PUBSUB', 'NUMSUB', prefix .. 'inbox:' .. process)[2] > 0 then alive[#alive + 1] = process end
+      if call('PUBSUB', NUMSUB, prefix .. 'inbox:' .. process)[2] > 0 then alive[#alive + 1] = process end
     end
     listeners = alive
   end
@@ -55,5 +66,5 @@ function notices.plan_sweep()
 end
 
 function notices.publish()
-  for process, waiting in pairs(outbox) do call('PUBLISH', prefix .. 'inbox:' .. process, encode(waiting)) end
+  for process, waiting in pairs(outbox) do call(PUBLISH, prefix .. 'inbox:' .. process, encode(waiting)) end
 end
