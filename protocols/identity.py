@@ -15,3 +15,11 @@ def derived_id(*parts: str | int | None, content: bytes = b"") -> str:
 def trace_id_of(trace: str | None, conversation: str) -> str:
     """Without a caller's span to join, a conversation still has a single trace."""
     return trace[3:35] if trace else derived_id("trace", conversation)
+
+
+def span_id_of(task_id: str, run: int) -> str:
+    return derived_id("span", task_id, run)[:16]
+
+
+def is_sampled(trace: str) -> bool:
+    return bool(int(trace[53:55], 16) & 1)

@@ -58,3 +58,5 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     own_fault: bool = False
     """The error points at the handler's code, not at an outage."""
     awaited: list[str] | None = None
+    sampled: bool | None = None
+    """What this run decided for a trace that it started, so that later runs follow."""

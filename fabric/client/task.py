@@ -7,10 +7,12 @@ from typing import Any, Generic, TypeVar
 
 from reach_fabric.fabric.client.views import event_of, result_of, status_of
 from reach_fabric.fabric.session import Session
+from reach_fabric.fabric.telemetry.environment import trace_ui
 from reach_fabric.protocols.codec import Codec
 from reach_fabric.protocols.envelope import Envelope
 from reach_fabric.protocols.errors import Rejected, TaskGone
 from reach_fabric.protocols.events import Event, Status, TaskTree
+from reach_fabric.protocols.identity import is_sampled
 
 R = TypeVar("R")
 
@@ -69,6 +71,15 @@ class Task(Generic[R]):
 
     async def status(self) -> Status:
         return status_of(*await self._session.store.describe(self.id))
+
+    async def trace_url(self) -> str | None:
+        """Its trace in Jaeger. None if the UI's address is not known, or if its tree is not sampled."""
+        ui = trace_ui(self._session.settings.trace_ui)
+        if ui is None:
+            return None
+        record, waits = await self._session.store.describe(self.id)
+        sampled = is_sampled(record.trace) if record.trace and not record.linked else record.sampled
+        return None if sampled is False else f"{ui}/trace/{status_of(record, waits).trace_id}"
 
     async def tree(self) -> TaskTree:
         """This task and all below it, with their retries and handoffs. A detached task is a leaf."""

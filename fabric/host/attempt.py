@@ -5,6 +5,7 @@ import time
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
 from opentelemetry import context as otel_context
 from opentelemetry import trace
 
@@ -17,6 +18,7 @@ from reach_fabric.fabric.host.slots import Activity
 from reach_fabric.fabric.store.records import Claim
 from reach_fabric.fabric.store.refusals import error_for
 from reach_fabric.protocols.envelope import Envelope
+from reach_fabric.protocols.identity import trace_id_of
 from reach_fabric.protocols.outcomes import Outcome
 
 if TYPE_CHECKING:
@@ -73,6 +75,10 @@ class Attempt(Activity):
         if self.steps and self._runner:
             self._runner.cancel()
 
+    def log_ids(self) -> tuple[str, str]:
+        task = self.envelope
+        return trace_id_of(None if self.past.linked else task.trace, task.conversation or task.id), task.id
+
     def time_out(self) -> None:
         self.interrupt(self.timeout_outcome())
 
@@ -96,6 +102,7 @@ class Attempt(Activity):
         if outcome is None:
             try:
                 if tracing.enabled:
+                    tracing.serve_host(self.session)
                     self.span = tracing.start_attempt(self.envelope, self.past)
                     otel_context.attach(trace.set_span_in_context(self.span))
                 outcome = await self._handle()
@@ -113,7 +120,11 @@ class Attempt(Activity):
         self.slots.release(self)
         self.host.count(self, outcome, time.monotonic() - began)
         if self.span:
-            tracing.end_attempt(self.span, outcome if outcome is not _DROPPED else None)
+            tracing.end_attempt(
+                self.span, self.envelope, self.past, outcome if outcome is not _DROPPED else None
+            )
+            if outcome.kind != "done" and (self.past.linked or not self.envelope.trace):
+                outcome = replace(outcome, sampled=self.span.get_span_context().trace_flags.sampled)
         self._commit(outcome)
         # With its cycles cut, an attempt is freed at once rather than by the collector.
         self.journal = None

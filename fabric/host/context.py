@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from itertools import count
 from typing import TYPE_CHECKING, Any, Generic, Unpack, overload
 
-from opentelemetry import trace
 from typing_extensions import TypeVar
 
 from reach_fabric.fabric.agent import Agent
@@ -17,7 +16,6 @@ from reach_fabric.fabric.host.steps import run_step
 from reach_fabric.fabric.host.subtask import Subtask
 from reach_fabric.fabric.store.records import HandoffRecord
 from reach_fabric.fabric.target import plain_json
-from reach_fabric.fabric.telemetry.tracing import header_of
 from reach_fabric.protocols.envelope import Envelope, Priority, Terms
 from reach_fabric.protocols.errors import Rejected, TaskFailed
 from reach_fabric.protocols.identity import derived_id
@@ -98,7 +96,8 @@ class Context(Sender, Generic[S_co]):
         text = clip(str(text), _LONGEST_NOTE)
         self._report(Envelope("progress", body=body, text=text))
         if self._attempt.span:
-            self._attempt.span.add_event("progress", {"text": text})
+            shown = {} if fraction is None else {"fraction": details["fraction"]}
+            self._attempt.span.add_event("progress", {"text": text, **shown})
 
     def emit(self, data: object) -> None:
         """Add a token or any JSON value to the task's events."""
@@ -242,7 +241,10 @@ class Context(Sender, Generic[S_co]):
         envelope, own = request.envelope, self._attempt.envelope
         if envelope.terms and envelope.terms.budget and not envelope.terms.detach:
             raise Rejected("a budget belongs to a whole tree: set it on the root, or pass detach=True")
-        envelope.trace = header_of(trace.get_current_span()) if self._attempt.span else own.trace
+        if self._attempt.span:
+            self._session.tracing.mark_subtask(envelope, self._attempt.span)
+        elif not self._attempt.past.linked:
+            envelope.trace = own.trace
         return request
 
     def _ask(self, request: Request) -> Awaitable[Envelope]:

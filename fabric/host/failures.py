@@ -7,6 +7,7 @@ import time
 
 from pydantic import ValidationError
 
+from reach_fabric.fabric.host.logs import add_log_ids
 from reach_fabric.fabric.store.refusals import OverBudget
 from reach_fabric.protocols.envelope import Envelope
 from reach_fabric.protocols.errors import Cause, ConfigError, Reason, Rejected, TaskFailed
@@ -16,6 +17,7 @@ from reach_fabric.protocols.outcomes import Handoff, Outcome, Permanent, Retry, 
 from reach_fabric.protocols.wording import clip, explain
 
 logger = logging.getLogger("reach_fabric")
+logger.addFilter(add_log_ids)
 
 _LONGEST_MESSAGE = 2000
 _RUNAWAYS = ("budget", "deadlock", "diverged")

@@ -87,6 +87,10 @@ class Activity:
         finally:
             self.end_wait(branch)
 
+    def log_ids(self) -> tuple[str, str]:
+        """The ids of its trace and its task."""
+        raise NotImplementedError
+
     def time_out(self) -> None:
         raise NotImplementedError
 

@@ -98,7 +98,7 @@ async def _perform(attempt: "Attempt", envelope: Envelope, call: Callable[[], An
     """Returns the wait for its result to be stored."""
     journal, outer = attempt.open_journal(), current_step.set(envelope.id)
     try:
-        with attempt.session.tracing.tool(envelope.to.removeprefix("step:")):
+        with attempt.session.tracing.tool(envelope.to.removeprefix("step:").rpartition("<locals>.")[2]):
             is_async = inspect.iscoroutinefunction(call)
             value = call() if is_async else await attempt.host.threads.run(call, outwait=False)
             if inspect.isawaitable(value):

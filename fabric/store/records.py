@@ -32,8 +32,8 @@ class Past(Struct, frozen=True):
     deferrals: int = 0
     linked: bool = False
     """It was detached from the task that its trace context names."""
-    lost: tuple[tuple[int, int, int], ...] = ()
-    """The runs whose hosts died: (run, claimed at, noticed at)."""
+    sampled: bool | None = None
+    """What an earlier run decided, if this task started its trace."""
     handoffs: tuple[HandoffRecord, ...] = ()
 
 
@@ -110,6 +110,7 @@ class TaskRecord(Struct):
     conversation: str | None = None
     trace: str | None = None
     linked: bool = False
+    sampled: bool | None = None
     started: int | None = None
     since: int | None = None
     ended: int | None = None

@@ -1,33 +1,62 @@
-"""A tracer provider, set up by the standard `OTEL_*` variables. Imported only when they ask for one."""
+"""A tracer provider, set up by the standard `OTEL_*` variables. Imported only when there is tracing."""
 
 import os
 from contextvars import ContextVar
 from importlib.metadata import entry_points
+from typing import Any
 
+from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
-from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.sdk.trace import Tracer, TracerProvider
+from opentelemetry.sdk.trace.export import SpanExporter
+from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON, ParentBased, Sampler, SamplingResult
 
+from reach_fabric.fabric.telemetry.parents import Parents
 from reach_fabric.protocols.errors import ConfigError
 from reach_fabric.protocols.wording import suggest
+
+Choices = ContextVar[tuple[int, int, bool]]
+"""For the next span of a context: its trace's id and its own, or 0, and whether it is already sampled."""
 
 # The SDK's default of 2,048 is less than a second of a busy host's spans.
 _QUEUED_SPANS = 65536
 _OTLP_EXPORTERS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 
 
-class ChosenIds(RandomIdGenerator):
+class _ChosenIds(IdGenerator):
     """Lets the next span of this context take ids that another process can derive too."""
 
-    def __init__(self, chosen: ContextVar[tuple[int, int]]) -> None:
-        self._chosen = chosen
+    def __init__(self, usual: IdGenerator, choices: Choices) -> None:
+        self._usual, self._choices = usual, choices
 
     def generate_trace_id(self) -> int:
-        return self._chosen.get()[0] or super().generate_trace_id()
+        return self._choices.get()[0] or self._usual.generate_trace_id()
 
     def generate_span_id(self) -> int:
-        return self._chosen.get()[1] or super().generate_span_id()
+        return self._choices.get()[1] or self._usual.generate_span_id()
+
+
+class _RootSampler(Sampler):
+    """Leaves a root to the usual sampler, unless an earlier run of its task has decided."""
+
+    def __init__(self, usual: Sampler, choices: Choices) -> None:
+        self._usual, self._choices = usual, choices
+
+    def should_sample(self, *span: Any, **details: Any) -> SamplingResult:
+        return (ALWAYS_ON if self._choices.get()[2] else self._usual).should_sample(*span, **details)
+
+    def get_description(self) -> str:
+        return self._usual.get_description()
+
+
+def steer(tracer: trace.Tracer, provider: trace.TracerProvider, choices: Choices) -> bool:
+    """Have our own tracer take chosen ids and follow its tree's sampling. Only the SDK's can."""
+    if not (isinstance(tracer, Tracer) and isinstance(provider, TracerProvider)):
+        return False
+    tracer.id_generator = _ChosenIds(provider.id_generator, choices)
+    tracer.sampler = ParentBased(_RootSampler(provider.sampler, choices))
+    return True
 
 
 def _exporter(name: str) -> SpanExporter:
@@ -46,17 +75,24 @@ def _exporter(name: str) -> SpanExporter:
             f"the trace exporter {name!r} is not installed (OTEL_TRACES_EXPORTER). "
             f"{suggest(name, installed.names)}"
         )
-    exporter: SpanExporter = installed[name].load()()
+    # Between spans of different addresses, Jaeger takes a child that outlasts its parent for a wrong
+    # clock, and warns. Here that is any one-way message.
+    options = {"local_node_ipv4": "127.0.0.1"} if name.startswith("zipkin_") else {}
+    exporter: SpanExporter = installed[name].load()(**options)
     return exporter
 
 
-def make_provider(service: str, exporters: list[str], chosen: ContextVar[tuple[int, int]]) -> TracerProvider:
-    provider = TracerProvider(
-        resource=Resource.create({"service.name": service}), id_generator=ChosenIds(chosen)
-    )
+def resource_of(service: str) -> Resource:
+    return Resource.create({"service.name": service})
+
+
+def make_provider(service: str, exporters: list[str]) -> tuple[TracerProvider, Parents]:
     queued = None if "OTEL_BSP_MAX_QUEUE_SIZE" in os.environ else _QUEUED_SPANS
     # A kill takes the queued spans with it, so they leave sooner than the SDK's 5 seconds.
     pause = None if "OTEL_BSP_SCHEDULE_DELAY" in os.environ else 500
-    for name in exporters:
-        provider.add_span_processor(BatchSpanProcessor(_exporter(name), queued, pause))
-    return provider
+    parents = Parents([_exporter(name) for name in exporters], queued, pause)
+    provider = TracerProvider(resource=resource_of(service))
+    # The spans of a handler's libraries follow their tree too.
+    provider.sampler = ParentBased(provider.sampler)
+    provider.add_span_processor(parents)
+    return provider, parents

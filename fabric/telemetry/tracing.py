@@ -1,10 +1,11 @@
 """Spans, and the trace context in the envelope. With no exporter set, only the context passes on."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -20,24 +21,23 @@ from opentelemetry.trace import (
 )
 
 from reach_fabric.fabric.store.records import Past
-from reach_fabric.protocols.address import CHANNEL, PERSON
+from reach_fabric.fabric.telemetry.environment import is_set, wanted_exporters
+from reach_fabric.fabric.telemetry.naming import SCOPE, describe_run, message_attributes, name_tool
 from reach_fabric.protocols.envelope import Envelope
-from reach_fabric.protocols.identity import derived_id, trace_id_of
+from reach_fabric.protocols.identity import is_sampled, span_id_of, trace_id_of
 from reach_fabric.protocols.outcomes import Outcome
 
-_chosen_ids: ContextVar[tuple[int, int]] = ContextVar("chosen_ids", default=(0, 0))
+if TYPE_CHECKING:
+    from reach_fabric.fabric.session import Session
+    from reach_fabric.fabric.telemetry.parents import Parents
+    from reach_fabric.fabric.telemetry.salvage import Salvage
+
+LONG_QUEUE = 1000
+"""Milliseconds in a queue from which the wait gets a span of its own."""
+_SHOWN_HANDOFFS = 10
+
+_choices: ContextVar[tuple[int, int, bool]] = ContextVar("choices", default=(0, 0, False))
 _NO_PARENT = Context()
-
-
-def _is_set(variable: str) -> bool:
-    return os.environ.get(variable, "").strip().lower() == "true"
-
-
-def _wanted_exporters() -> list[str]:
-    has_endpoint = any(os.environ.get(f"OTEL_EXPORTER_OTLP_{part}ENDPOINT") for part in ("", "TRACES_"))
-    names = os.environ.get("OTEL_TRACES_EXPORTER") or ("otlp" if has_endpoint else "none")
-    wanted = [name.strip().lower() for name in names.split(",")]
-    return [] if _is_set("OTEL_SDK_DISABLED") else [name for name in wanted if name not in ("", "none")]
 
 
 def header_of(span: Span) -> str | None:
@@ -55,129 +55,158 @@ def _span_context(header: str) -> SpanContext:
     )
 
 
-def _attributes(envelope: Envelope, operation: str) -> dict[str, Any]:
-    conversation = envelope.conversation or envelope.id
-    attributes = {
-        "messaging.system": "reach_fabric",
-        "messaging.operation.name": operation,
-        "messaging.operation.type": operation,
-        "messaging.destination.name": envelope.to,
-        "messaging.message.id": envelope.id,
-        "messaging.message.conversation_id": conversation,
-        "gen_ai.conversation.id": conversation,
-    }
-    if envelope.key:
-        attributes["reach.key"] = envelope.key
-    return attributes
+def _made_up_header(conversation: str, flags: str) -> str:
+    trace_id = trace_id_of(None, conversation)
+    return f"00-{trace_id}-{trace_id[:16]}-{flags}"
 
 
 class Tracing:
     """`service` names an agent's process. A caller keeps the provider and name that it has."""
 
+    _parents: "Parents | None" = None
+    _salvage: "Salvage | None" = None
+    _is_steered = False
+
     def __init__(self, service: str | None = None, *, read_environment: bool = True) -> None:
-        exporters, provider = _wanted_exporters() if read_environment else [], trace.get_tracer_provider()
+        exporters, provider = wanted_exporters() if read_environment else [], trace.get_tracer_provider()
         has_provider = not isinstance(provider, trace.ProxyTracerProvider | trace.NoOpTracerProvider)
         self._own = None
         if exporters and (service or not has_provider):
             from reach_fabric.fabric.telemetry.provider import make_provider
 
             name = service or os.environ.get("OTEL_SERVICE_NAME") or "reach-caller"
-            provider = self._own = make_provider(name, exporters, _chosen_ids)
+            self._own, self._parents = make_provider(name, exporters)
+            provider = self._own
         self._has_global = has_provider
         self.enabled = has_provider or self._own is not None
-        self._tracer = provider.get_tracer("reach_fabric")
-        self._captures = read_environment and _is_set("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")
+        self._tracer = provider.get_tracer(SCOPE)
+        if self.enabled:
+            from reach_fabric.fabric.telemetry.provider import steer
+
+            self._is_steered = steer(self._tracer, provider, _choices)
+        self._captures = read_environment and is_set("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")
 
     def serve_whole_process(self) -> None:
         """Let the spans of a handler's own libraries use this provider too."""
         if self._own and not self._has_global:
             trace.set_tracer_provider(self._own)
 
+    def serve_host(self, session: "Session") -> None:
+        """Keep this host's unexported parents in the store, and export those of hosts that die."""
+        if self._own and self._parents and not self._salvage:
+            from reach_fabric.fabric.telemetry.salvage import Salvage
+
+            self._salvage = Salvage(session.store.link, self._parents, self._own.sampler)
+            session.spawn(self._salvage.run())
+
     def close(self) -> None:
         if self._own:
             self._own.shutdown()
 
     def _start(
-        self, name: str, parent: str | None, conversation: str | None, span_id: int = 0, **details: Any
+        self,
+        name: str,
+        parent: str | None,
+        conversation: str | None,
+        span_id: int = 0,
+        sampled: bool = False,
+        **details: Any,
     ) -> Span:
-        trace_id = int(trace_id_of(None, conversation), 16) if conversation and not parent else 0
-        if trace_id and not self._own:
-            # Another's provider cannot be told a trace id, except by a parent.
-            parent = f"00-{trace_id:032x}-{trace_id >> 64:016x}-01"
+        trace_id = 0
+        if conversation and not parent:
+            trace_id = int(trace_id_of(None, conversation), 16)
+            if not self._is_steered:
+                # A provider that is not the SDK's cannot be told a trace id, except by a parent.
+                parent = _made_up_header(conversation, "01")
         context = trace.set_span_in_context(NonRecordingSpan(_span_context(parent))) if parent else _NO_PARENT
-        token = _chosen_ids.set((trace_id, span_id))
+        token = _choices.set((trace_id, span_id, sampled))
         try:
             return self._tracer.start_span(name, context, **details)
         finally:
-            _chosen_ids.reset(token)
+            _choices.reset(token)
 
     def mark_send(self, envelope: Envelope) -> None:
         """Put the caller's context in the envelope, through a `send` span that all attempts hang from."""
-        envelope.trace = header_of(trace.get_current_span())
-        if self.enabled:
+        parent = envelope.trace = header_of(trace.get_current_span())
+        if self.enabled and (not parent or is_sampled(parent)):
+            if parent and self._parents:
+                self._parents.vouch_for(int(parent[36:52], 16))
+            attributes = message_attributes(envelope, "send")
             span = self._start(
                 f"send {envelope.to}",
-                envelope.trace,
+                parent,
                 envelope.conversation,
                 kind=SpanKind.PRODUCER,
-                attributes=_attributes(envelope, "send"),
+                attributes=attributes,
             )
             envelope.trace = header_of(span)
             span.end()
 
-    def start_attempt(self, envelope: Envelope, past: Past) -> Span:
-        """Also reports the runs whose hosts died, since the spans below them name them as parents."""
-        for run, claimed_at, noticed_at in past.lost if self._own else ():
-            lost = self._start_run(envelope, past, run, claimed_at * 10**6)
-            lost.set_attribute("error.type", "crashed")
-            lost.set_status(StatusCode.ERROR, "its actor died or fell silent")
-            lost.end(noticed_at * 10**6)
-        span = self._start_run(envelope, past, envelope.run, None)
-        span.set_attribute("reach.attempt", envelope.attempt)
-        if self._captures and envelope.body:
-            span.set_attribute("reach.payload", envelope.body)
-        return span
+    def mark_subtask(self, envelope: Envelope, attempt_span: Span) -> None:
+        """Its parent is the span that asks for it, unless that one has left the tree or its sampling."""
+        span = trace.get_current_span()
+        current, attempt = span.get_span_context(), attempt_span.get_span_context()
+        if current.trace_id != attempt.trace_id or current.trace_flags.sampled != attempt.trace_flags.sampled:
+            span, current = attempt_span, attempt
+        envelope.trace = header_of(span)
+        if self._parents and current.trace_flags.sampled:
+            self._parents.vouch_for(current.span_id)
 
-    def _start_run(self, envelope: Envelope, past: Past, run: int, start_time: int | None) -> Span:
-        attributes, address = _attributes(envelope, "process"), envelope.to
-        if address.startswith(PERSON):
-            name = f"route {address}"
-        elif address.startswith(CHANNEL):
-            name = _name_tool(attributes, address.removeprefix(CHANNEL))
-        else:
-            name = f"invoke_agent {address}"
-            attributes["gen_ai.operation.name"], attributes["gen_ai.agent.name"] = "invoke_agent", address
-        if past.handoffs:
-            latest = past.handoffs[-1]
-            attributes["reach.handoff.from"], attributes["reach.handoff.reason"] = (
-                latest.address,
-                latest.reason,
-            )
-        parent, links = envelope.trace, None
-        if past.linked and parent:
-            # Some backends drop links, so the id is an attribute too.
-            links, attributes["reach.detached_from"] = [Link(_span_context(parent))], parent[3:35]
-            parent = None
-        return self._start(
+    def start_attempt(self, envelope: Envelope, past: Past) -> Span:
+        parent, conversation = None if past.linked else envelope.trace, envelope.conversation or envelope.id
+        if not parent and past.sampled is False:
+            parent = _made_up_header(conversation, "00")
+        if parent and not is_sampled(parent):
+            return NonRecordingSpan(_span_context(parent))
+        name, attributes = describe_run(envelope, past)
+        if self._captures and envelope.body:
+            attributes["reach.payload"] = envelope.body
+        span = self._start(
             name,
             parent,
-            envelope.conversation or envelope.id,
-            int(derived_id("span", envelope.id, run)[:16], 16),
+            conversation,
+            int(span_id_of(envelope.id, envelope.run), 16),
+            bool(past.sampled),
             kind=SpanKind.CONSUMER,
             attributes=attributes,
-            links=links,
-            start_time=start_time,
+            links=[Link(_span_context(envelope.trace))] if past.linked and envelope.trace else None,
         )
+        for handoff in past.handoffs[-_SHOWN_HANDOFFS:]:
+            span.add_event("handoff", {"from": handoff.address, "to": handoff.to, "reason": handoff.reason})
+        if envelope.queued >= LONG_QUEUE and span.is_recording():
+            self._show_queue(envelope, parent, conversation)
+        return span
 
-    def end_attempt(self, span: Span, outcome: Outcome | None) -> None:
+    def _show_queue(self, envelope: Envelope, parent: str | None, conversation: str) -> None:
+        now, attributes = time.time_ns(), message_attributes(envelope, "receive")
+        since = now - envelope.queued * 10**6
+        name = f"queued for {envelope.to}"
+        self._start(name, parent, conversation, 0, True, attributes=attributes, start_time=since).end(now)
+
+    def end_attempt(self, span: Span, task: Envelope, past: Past, outcome: Outcome | None) -> None:
+        if past.crashes and self._salvage:
+            self._salvage.look_now.set()
+        if not span.is_recording():
+            return
         span.set_attribute("reach.outcome", outcome.kind if outcome else "stopped")
-        envelope = outcome and outcome.envelope
-        if outcome and envelope and envelope.causes and outcome.kind != "hand_off":
-            span.set_attribute("error.type", envelope.causes[0].reason)
-            span.set_status(StatusCode.ERROR, envelope.causes[0].message)
-        elif self._captures and envelope and envelope.body:
-            span.set_attribute("reach.result", envelope.body)
+        if outcome and outcome.envelope:
+            self._describe_outcome(span, outcome, outcome.envelope)
+            if outcome.kind == "hand_off":
+                span.update_name(f"handoff to {outcome.envelope.to}: {describe_run(task, past)[0]}")
         span.end()
+
+    def _describe_outcome(self, span: Span, outcome: Outcome, envelope: Envelope) -> None:
+        if envelope.causes:
+            reason = envelope.causes[0].message
+            if outcome.kind == "hand_off":
+                return span.add_event("handoff", {"to": envelope.to, "reason": reason})
+            span.set_attribute("error.type", envelope.causes[0].reason)
+            span.set_status(StatusCode.ERROR, reason)
+        elif outcome.kind == "defer":
+            span.add_event("put off", {"reason": envelope.text or "", "for_ms": outcome.pause or 0})
+        elif self._captures and envelope.body:
+            span.set_attribute("reach.result", envelope.body)
+        return None
 
     @contextmanager
     def tool(self, name: str) -> Iterator[None]:
@@ -187,7 +216,7 @@ class Tracing:
         attributes: dict[str, Any] = {}
         # An exception's text can quote the arguments; the attempt's span gives a safe form of it.
         with self._tracer.start_as_current_span(
-            _name_tool(attributes, name),
+            name_tool(attributes, name),
             attributes=attributes,
             record_exception=False,
             set_status_on_exception=False,
@@ -198,8 +227,3 @@ class Tracing:
                 span.set_attribute("error.type", type(error).__name__)
                 span.set_status(StatusCode.ERROR)
                 raise
-
-
-def _name_tool(attributes: dict[str, Any], tool: str) -> str:
-    attributes["gen_ai.operation.name"], attributes["gen_ai.tool.name"] = "execute_tool", tool
-    return f"execute_tool {tool}"

@@ -2,12 +2,15 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import pydantic_core
 
 from reach_fabric.cli.output import err, lines_of, out, print_json
 from reach_fabric.cli.place import Place
+from reach_fabric.cli.trace import print_link
+from reach_fabric.fabric.telemetry.environment import trace_ui
 from reach_fabric.protocols.address import is_for_people
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.wording import inert
@@ -48,11 +51,18 @@ async def send_and_follow(
         is_note = is_for_people(address) and not (payload or "").lstrip().startswith("{")
         takes_text = is_note or any(tool.takes_text for tool in tools)
         value = read_payload(payload, as_text, takes_text)
+        # A bad REACH_JAEGER_URL must be refused before the task is sent.
+        trace_ui()
         task = await fabric.submit(address, value, **options)
+        trace_url = None
+        # The task is stored, so an outage here must not read as a refusal.
+        with suppress(Rejected):
+            trace_url = await task.trace_url()
         try:
             async with asyncio.timeout(timeout):
                 if not as_json:
                     err.print(f"task {task.id}", style="dim")
+                    print_link(err, trace_url)
                     async for event in task.events(tree=True):
                         if event.kind in ("progress", "retry", "handoff"):
                             err.print(f"{event.agent} {event.kind}: {inert(event.text)}", style="dim")
@@ -60,7 +70,7 @@ async def send_and_follow(
         except TimeoutError:
             raise StillOpen(task.id) from None
     if as_json:
-        print_json({"task_id": task.id, "result": result})
+        print_json({"task_id": task.id, "result": result, "trace_url": trace_url})
     elif isinstance(result, str):
         print(lines_of(result) if out.is_terminal else result)
     else:

@@ -11,7 +11,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from reach_fabric import demo
 from reach_fabric.cli.output import err, out, print_json
-from reach_fabric.cli.trace import print_tree
+from reach_fabric.cli.trace import print_link, print_tree
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.events import Event
 from reach_fabric.protocols.limits import Limits
@@ -89,16 +89,18 @@ async def run_demo(folder: Path | None, as_json: bool) -> int:
             tree = await task.tree()
             for notice in tree.children[len(paths) :]:
                 await fabric.task(notice.status.id).result()
-            tree = await task.tree()
+            tree, trace_url = await task.tree(), await task.trace_url()
 
     times_reported = Counter(finding.path for finding in findings)
     once = sum(times_reported[path] == 1 for path in paths)
     if as_json:
         count = {"files": len(paths), "findings": len(findings), "exactly_once": once}
-        print_json({**count, "killed": narrator.killed, "report": findings, "trace": tree})
+        trace = {"trace": tree, "trace_url": trace_url}
+        print_json({**count, "killed": narrator.killed, "report": findings, **trace})
     else:
         _print_report(findings, narrator)
         out.print(f"\n{once} of {len(paths)} files are in the report exactly once.", style="bold")
         out.print("\nTrace", style="bold")
         print_tree(tree)
+        print_link(out, trace_url)
     return 0 if once == len(paths) == len(findings) else 1

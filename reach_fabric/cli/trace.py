@@ -1,8 +1,10 @@
 """`reach trace`."""
 
 from collections import Counter
+from dataclasses import fields
 from datetime import UTC, datetime
 
+from rich.console import Console
 from rich.text import Text
 from rich.tree import Tree
 
@@ -18,9 +20,19 @@ _COLOURS = {"done": "green", "failed": "red", "cancelled": "yellow"}
 
 async def show_trace(place: Place, task_id: str, everything: bool, as_json: bool) -> int:
     async with place.open(even_if_stopped=True) as fabric:
-        tree = await fabric.task(task_id).tree()
-    print_json(tree) if as_json else print_tree(tree, everything)
+        task = fabric.task(task_id)
+        tree, trace_url = await task.tree(), await task.trace_url()
+    if as_json:
+        print_json({**{part.name: getattr(tree, part.name) for part in fields(tree)}, "trace_url": trace_url})
+    else:
+        print_tree(tree, everything)
+        print_link(out, trace_url)
     return 0
+
+
+def print_link(console: Console, trace_url: str | None) -> None:
+    if trace_url:
+        console.print(f"Jaeger: {inert(trace_url)}", style="dim")
 
 
 def print_tree(tree: TaskTree, everything: bool = False) -> None:

@@ -1,7 +1,5 @@
 -- hosts: one lease for each, the fence that it gives, and what becomes of its tasks when it ends.
 
-local KEPT_LOST_RUNS = 10
-
 -- The task, if the caller still has its lease and this very claim on it.
 function hosts.held(id, run)
   local task = load_task(id)
@@ -30,8 +28,6 @@ end
 local function count_crash(task, was_alone)
   local cause = tasks.cause(task, 'crashed', 'its actor died or fell silent')
   task.crashes, task.solo_crashes = (task.crashes or 0) + 1, (task.solo_crashes or 0) + (was_alone and 1 or 0)
-  task.lost = task.lost or {}
-  if #task.lost < KEPT_LOST_RUNS then table.insert(task.lost, {task.run, task.since or task.created, now}) end
   local spec = addresses.spec(task.to)
   if spec and task.solo_crashes >= spec.attempts then
     cause.message = 'its actor died each time that it ran alone'
@@ -48,12 +44,17 @@ function hosts.recover(token, crashed)
   for _, id in ipairs(ids) do
     local task = load_task(id)
     local was_alone = task.alone
+    if crashed then hosts.lose_run(token, task) end
     hosts.drop(task)
     if not task.ended then
       if crashed then count_crash(task, was_alone) else ready.add(task) end
     end
   end
-  return #ids == CHUNK
+  if #ids == CHUNK then return true end
+  if crashed then return hosts.lose_spans(token) end
+  -- A host that stops exports its own.
+  call('UNLINK', prefix .. 'spans:' .. token)
+  return false
 end
 
 function hosts.evict(token, crashed)

@@ -25,6 +25,13 @@ local function roomiest_host(queue)
   return best
 end
 
+function ready.past(task)
+  return {
+    hop = task.hop or 0, children = task.children, crashes = task.crashes, deferrals = task.deferrals,
+    sampled = task.sampled, linked = task.linked, handoffs = task.hop and load_list('handoffs:' .. task.id, 0, -1),
+  }
+end
+
 function ready.claim_notice(task, whole, queued)
   local id, spec = task.id, addresses.spec(task.to)
   local envelope = {
@@ -35,13 +42,7 @@ function ready.claim_notice(task, whole, queued)
     envelope.trace, envelope.priority, envelope.attempt = task.trace, task.priority, task.attempt
   end
   if queued and queued > 0 then envelope.queued = queued end
-  local past
-  if task.run > 1 or task.hop or task.linked then
-    past = {
-      hop = task.hop or 0, children = task.children, crashes = task.crashes, deferrals = task.deferrals,
-      lost = task.lost, linked = task.linked, handoffs = task.hop and load_list('handoffs:' .. id, 0, -1),
-    }
-  end
+  local past = (task.run > 1 or task.hop or task.linked) and ready.past(task) or nil
   local state = spec and spec.stateful and task.key and call('HGET', prefix .. 'state:' .. task.to, task.key) or ''
   local size = task.size + #state
   if whole or notices.has_room(task.host, size) then

@@ -101,7 +101,7 @@ function ops.commit(id, run, outcome, body)
   local refusal = check[kind] and check[kind](task, outcome)
   if refusal then return refusal end
   hosts.drop(task)
-  if task.lost then task.lost = nil end
+  if outcome.sampled ~= nil then task.sampled = outcome.sampled end
   apply[kind](task, outcome, edit_queue(addresses.queue_name(task.to)))
   return 0
 end

@@ -78,6 +78,10 @@ function ops.delegate(parent_id, run, envelope, awaits, body)
     local for_people = not serve and addresses.is_for_people(envelope.to)
     local from_router = for_people and addresses.is_for_people(parent.to)
     task = tasks.create(envelope, parent, from_router or not for_people)
+    if envelope.trace and (parent.linked or not parent.trace) then
+      -- The parent started this trace, and its later runs must follow what it decided, even after a crash.
+      parent.sampled = tonumber(string.sub(envelope.trace, 54, 55), 16) % 2 == 1
+    end
     if from_router then task.has_fallback = true end
     if task.linked then
       -- A rerun must find a detached task, so its parent pins it. Counting it as open has the parent's end see to that.
