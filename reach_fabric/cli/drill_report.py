@@ -118,7 +118,7 @@ def _print_report(report: Report) -> None:
     if report.recovery:
         _print_recovery(report.recovery)
     _print_memory(report.memory)
-    if report.gave_up:
+    if report.gave_up and not report.passed:
         out.print(f"\nGave up: {inert(report.gave_up)}. For slow handlers, raise --patience.", style="yellow")
     if report.passed:
         out.print("\nPassed: none lost, none committed twice, none out of order.", style="bold green")
@@ -160,7 +160,7 @@ def _table(*headings: str) -> Table:
 
 def _print_recovery(recovery: dict[str, Recovery]) -> None:
     def times(seconds: Seconds | None) -> str:
-        return f"{seconds.median:.1f} / {seconds.worst:.1f} s" if seconds else "never"
+        return f"{seconds.median:.1f} / {seconds.worst:.1f} s" if seconds else "-"
 
     table = _table("Time to recover, median / worst", "faults", "work caught up", "actors back")
     for kind, row in recovery.items():

@@ -16,7 +16,7 @@ EXAMPLES = 10
 _SCHEMA = """
 PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -65536; PRAGMA temp_store = FILE;
 CREATE TABLE tasks (
-    id PRIMARY KEY, address, seen, runs DEFAULT 0, sender, lane, place, ending, detail
+    id PRIMARY KEY, address, seen, runs DEFAULT 0, sender, lane, place, ending, detail, rests
 ) WITHOUT ROWID;
 CREATE INDEX open ON tasks (seen) WHERE ending IS NULL;
 CREATE TABLE receipts (task, run, lane, read, wrote);
@@ -143,9 +143,17 @@ class Audit:
             (ending, detail, task_id),
         )
 
-    def open_tasks(self, seen_before: float, most: int = -1) -> list[str]:
-        query = "SELECT id FROM tasks WHERE ending IS NULL AND seen < ? ORDER BY seen LIMIT ?"
-        return [task_id for (task_id,) in self._db.execute(query, (seen_before, most))]
+    def open_tasks(self, seen_before: float) -> list[str]:
+        query = "SELECT id FROM tasks WHERE ending IS NULL AND seen < ?"
+        return [task_id for (task_id,) in self._db.execute(query, (seen_before,))]
+
+    def rest(self, task_id: str) -> None:
+        """It waits by its own choice, so no fault is to blame for how long it takes."""
+        self._db.execute("UPDATE tasks SET rests = 1 WHERE id = ?", (task_id,))
+
+    def has_work(self, seen_before: float) -> bool:
+        query = "SELECT 1 FROM tasks WHERE ending IS NULL AND seen < ? AND rests IS NULL LIMIT 1"
+        return self._db.execute(query, (seen_before,)).fetchone() is not None
 
     def findings(self) -> Findings:
         self._db.execute(_COMMITS)

@@ -55,6 +55,7 @@ class Recovery(Struct):
     faults: int
     actors_back: Seconds | None
     work_caught_up: Seconds | None
+    """None if no fault found work open, or that work never ended."""
 
 
 class Report(Struct):
@@ -76,6 +77,7 @@ class _Blow:
     """When its victim was dead or without a lease. The work to catch up is all that was open then."""
     actors_back: float | None = None
     work_caught_up: float | None = None
+    is_over: bool = False
 
 
 def _spread(times: list[float | None]) -> Seconds | None:
@@ -165,7 +167,7 @@ class _Run:
             if not (await self._fabric.overview()).open:
                 self._read_evidence()
                 await self._stragglers.look_up(older_than=0)
-                return not self._audit.open_tasks(time.monotonic(), 1)
+                return not self._audit.open_tasks(time.monotonic())
         return False
 
     async def _sabotage(self) -> None:
@@ -189,7 +191,7 @@ class _Run:
         blow.actors_back = self._whole_at - blow.at
         with suppress(TimeoutError):
             async with asyncio.timeout(_WAIT_FOR_CATCHING_UP):
-                while blow.work_caught_up is None:
+                while not blow.is_over:
                     await asyncio.sleep(_READ_EVERY)
 
     def _on_lease_lost(self, pid: int) -> None:
@@ -200,8 +202,10 @@ class _Run:
     def _read_evidence(self) -> None:
         self._audit.take(self._evidence.news())
         for blow in self._blows:
-            if blow.felt_at and blow.work_caught_up is None and not self._audit.open_tasks(blow.felt_at, 1):
-                blow.work_caught_up = time.monotonic() - blow.at
+            if blow.felt_at and not blow.is_over and not self._audit.has_work(blow.felt_at):
+                blow.is_over = True
+                if self._audit.last_end > blow.felt_at:
+                    blow.work_caught_up = self._audit.last_end - blow.at
 
     async def _tend(self) -> None:
         while True:
@@ -213,8 +217,9 @@ class _Run:
                 await self._stragglers.look_up(0 if is_idle else _STRAGGLES_AFTER)
                 # Failures under review are never trimmed.
                 await asyncio.gather(*(task.discard() for task in await self._fabric.review(_BACKLOG)))
-                if is_idle and (due := await self._store.next_due()):
-                    await self._store.advance(due)
+                if is_idle:
+                    await self._stragglers.note_who_rests()
+                    await self._store.advance(await self._store.next_due() or 0)
             await asyncio.sleep(_TEND_EVERY)
 
     def _is_idle(self, overview: Overview) -> bool:

@@ -36,6 +36,14 @@ class Stragglers:
             elif status.state == "done" and status.key and not status.started_at:
                 self._audit.end(task_id, "received")
 
+    async def note_who_rests(self) -> None:
+        async def note(task_id: str) -> None:
+            with suppress(TaskGone):
+                if await self._waits_by_choice(await self._fabric.task(task_id).status()):
+                    self._audit.rest(task_id)
+
+        await asyncio.gather(*map(note, self._audit.open_tasks(time.monotonic())))
+
     async def _is_routers_try(self, status: Status) -> bool:
         """The router takes a send back from a channel that is down, and its message goes on."""
         if not (status.first_address.startswith(CHANNEL) and status.parent_id):
