@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from tests.store.fleet import Fleet
+
 
 @pytest.fixture(autouse=True)
 def _own_surroundings(monkeypatch):
@@ -9,3 +11,9 @@ def _own_surroundings(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("REACH_", "OTEL_")) or name == "RAY_ADDRESS":
             monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    with Fleet(tmp_path) as servers:
+        yield servers

@@ -31,6 +31,9 @@ _CODE = _join()
 WRITES = frozenset(re.findall(r"^function ops\.(\w+)", _CODE, re.MULTILINE))
 """The operations that must not run twice."""
 
+COMMANDS = frozenset(re.findall(r"(?:call|later)\('([A-Z]+)'", _CODE)) - {"PUBSUB"}
+"""What the function runs, apart from pub/sub."""
+
 FUNCTION = f"reach_fabric_{sha256(_CODE.encode()).hexdigest()[:16]}"
 """Named by its code, so that several versions can share a server."""
 
