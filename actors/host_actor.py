@@ -2,26 +2,53 @@
 
 import asyncio
 import pickle
+from typing import Any
 
-from reach_fabric.actors.base import LoopActor, Posting
+from reach_fabric.actors.base import LoopActor
+from reach_fabric.actors.release import Release, address_of
+from reach_fabric.actors.span_relay import relay_spans_home
 from reach_fabric.fabric.host.host import Host
+from reach_fabric.fabric.store.server import ask_once
 from reach_fabric.fabric.telemetry.tracing import Tracing
 
 
 class HostActor(LoopActor):
-    def __init__(self, posting: Posting, replica: str, *pickled_agent: bytes) -> None:
-        """The agent's code is unpickled here rather than by Ray, once the import paths are set."""
-        self._pickled_agent, self._replica = b"".join(pickled_agent), replica
-        super().__init__(posting)
+    def __init__(self, replica: str) -> None:
+        self._replica, self._address = replica, address_of(replica) or ""
+        self._code = b""
+        self._loaded: Host | None = None
+        self._hosts: list[Host] = []
+        """The last takes work. Any other has an older config, and is finishing what it has."""
+        self._drains: set[asyncio.Task[Any]] = set()
+        super().__init__(Release.of(replica))
 
-    async def start(self) -> str:
-        agent = pickle.loads(self._pickled_agent)
-        self._tracing = Tracing(service=agent.name)
+    async def start(self) -> None:
+        if self.node != self.roster.home:
+            relay_spans_home(self.release.app)
+        self._tracing = Tracing(service=self._address)
         self._tracing.serve_whole_process()
-        self._host = Host(agent, self._replica, self.posting.redis_url, self.posting.app, self._tracing)
-        await self._host.start(self.retire)
-        return self._host.token
+        await ask_once(self.roster.redis_url, "PING")
 
-    async def finish(self, patience: float) -> None:
-        await self._host.stop(patience)
+    async def follow_release(self, is_active: bool) -> None:
+        code = await asyncio.to_thread(self.release.code, self._address)
+        if code != self._code:
+            url, app = self.roster.redis_url, self.release.app
+            host = Host(pickle.loads(code), self._replica, url, app, self._tracing)
+            host.heartbeat.life = self.life
+            host.load()
+            self._code, self._loaded = code, host
+        if self._loaded and is_active:
+            await self._loaded.start(self.retire)
+            if self._hosts:
+                self._drains.add(drain := asyncio.create_task(self._drain(self._hosts[-1])))
+                drain.add_done_callback(self._drains.discard)
+            self._hosts.append(self._loaded)
+            self._loaded = None
+
+    async def _drain(self, host: Host) -> None:
+        await host.stop(None)
+        self._hosts.remove(host)
+
+    async def finish(self, patience: float | None) -> None:
+        await asyncio.gather(*(host.stop(patience) for host in self._hosts))
         await asyncio.to_thread(self._tracing.close)

@@ -1,14 +1,33 @@
 """One run of a plan: its Redis, its Ray and its actors, of which it stops only what it started."""
 
+import asyncio
+import logging
 import os
+import sys
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 
 from reach_fabric.actors.private_redis import private_redis
 from reach_fabric.actors.ray_runtime import runtime
 from reach_fabric.fabric.client.connect import data_folder, given_redis_url, open_session
 from reach_fabric.fabric.client.fabric import Fabric
 from reach_fabric.fabric.plan import Plan
+from reach_fabric.fabric.session import Session
+from reach_fabric.protocols.errors import Rejected
+
+logger = logging.getLogger("reach_fabric")
+
+
+def given_ray_address(given: str | None) -> str | None:
+    """None for a Ray of our own."""
+    address = given or os.environ.get("RAY_ADDRESS") or None
+    return None if address == "local" else address
+
+
+def telemetry_environment() -> dict[str, str]:
+    prefixes = ("OTEL_", "REACH_METRICS_", "REACH_JAEGER_")
+    return {name: value for name, value in os.environ.items() if name.startswith(prefixes)}
 
 
 @asynccontextmanager
@@ -16,25 +35,51 @@ async def launch(
     plan: Plan, redis_url: str | None, ray_address: str | None, data_dir: str | os.PathLike[str] | None
 ) -> AsyncIterator[Fabric]:
     async with AsyncExitStack() as stack:
-        given_url = given_redis_url(redis_url)
-        url = given_url or (await stack.enter_async_context(private_redis(data_folder(data_dir)))).url
-        ray_address = ray_address or os.environ.get("RAY_ADDRESS") or None
+        url, cluster = given_redis_url(redis_url), given_ray_address(ray_address)
+        is_sole = not url
+        if cluster:
+            await stack.enter_async_context(runtime.use(cluster))
+        if not url:
+            listen = runtime.node_address() if cluster else None
+            url = (await stack.enter_async_context(private_redis(data_folder(data_dir), listen=listen))).url
         session = await stack.enter_async_context(open_session(url, plan.name, plan.settings))
-        if given_url:
-            await plan.check(session.store)
-            await plan.register(session)
-        else:
-            await plan.take_over(session)
-        ray = await stack.enter_async_context(runtime.use(ray_address))
-
-        # Ray reads its settings on import, so this waits until they are made.
-        from reach_fabric.actors.deployment import Deployment
-
-        deployment = Deployment(plan, session.store, ray)
-        try:
-            await deployment.start()
-        except BaseException:
-            deployment.kill()
-            raise
-        stack.push_async_callback(deployment.stop)
+        await (plan.take_over(session) if is_sole else plan.check(session.store))
+        await stack.enter_async_context(runtime.use(cluster))
+        await stack.enter_async_context(_running(plan, session, is_registered=is_sole))
         yield Fabric(session, plan.agents)
+
+
+@asynccontextmanager
+async def _running(plan: Plan, session: Session, *, is_registered: bool) -> AsyncIterator[None]:
+    # Ray reads its settings on import, so these wait until they are made.
+    from reach_fabric.actors.deployment import Deployment
+    from reach_fabric.actors.release import Release
+    from reach_fabric.actors.shutdown import Shutdown
+
+    deployment = Deployment(plan, session, Release.new(plan.name, await session.store.now(), lasting=False))
+    try:
+        paths = [str(Path(path).absolute()) for path in sys.path]
+        await deployment.prepare(
+            paths, telemetry_environment(), can_grow=not runtime.is_local, replaces=False
+        )
+        if not is_registered:
+            await plan.register(session)
+        await deployment.activate()
+    except BaseException:
+        deployment.supervisor.close()
+        deployment.release.end()
+        raise
+    if paused := [queue.address for queue in (await session.store.overview()).queues if queue.paused]:
+        logger.warning("still paused: %s. `reach resume` lets their tasks run.", ", ".join(paused))
+    supervising = asyncio.create_task(deployment.supervisor.supervise_forever())
+    try:
+        yield
+    finally:
+        supervising.cancel()
+        deployment.supervisor.close()
+        await Shutdown([deployment.release], session.store, runtime.relay).run()
+        with suppress(Rejected):
+            if left := (await session.store.overview()).open:
+                logger.warning(
+                    "%s: %d unfinished tasks are stored, and go on at the next run", plan.name, left
+                )

@@ -1,10 +1,11 @@
-"""A Redis of the app's own: on disk, reachable by this user only, and gone when its owner is."""
+"""A Redis of the app's own: on disk, closed to all but its own users, and gone when its owner is."""
 
 import asyncio
 import fcntl
 import logging
 import os
 import platform
+import secrets
 import shutil
 import socket
 import subprocess
@@ -24,6 +25,7 @@ from reach_fabric.protocols.errors import ConfigError
 logger = logging.getLogger("reach_fabric")
 
 _LONGEST_SOCKET_PATH = 100
+_USUAL_PORT = "6379"
 _CACHED_LOG = 2**20
 _LAST_OWNERS_EXIT = 30
 """Seconds to wait for the Redis of a killed run to finish closing its files."""
@@ -81,6 +83,17 @@ def _locked(folder: Path) -> Iterator[int]:
         yield lock.fileno()
 
 
+def private_folder(folder: Path) -> Path:
+    """Only a folder of our own is closed to others: the user's data folder may hold anything."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o700)
+        (folder / ".gitignore").write_text("*\n")
+    except OSError as error:
+        raise ConfigError(f"cannot use {folder.parent} as the data folder: {error}") from None
+    return folder
+
+
 def has_data(folder: Path) -> bool:
     return (folder / "redis").is_dir()
 
@@ -92,6 +105,14 @@ def is_in_use(folder: Path) -> bool:
         except BlockingIOError:
             return True
     return False
+
+
+def _free_port(host: str, preferred: int) -> int:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with suppress(OSError), socket.create_server((host, preferred), family=family):
+        return preferred
+    with socket.create_server((host, 0), family=family) as listener:
+        return int(listener.getsockname()[1])
 
 
 def _is_alive(pid: int) -> bool:
@@ -106,49 +127,62 @@ class PrivateRedis:
 
     process: subprocess.Popen[bytes]
 
-    def __init__(self, folder: Path, *, durable: bool = True) -> None:
-        self._folder, self._durable, self._cleanup = folder, durable, ExitStack()
+    def __init__(self, folder: Path, *, durable: bool = True, listen: str | None = None) -> None:
+        """With `listen`, other machines reach it at that address of this one, with a password."""
+        self._folder, self._durable, self._listen, self._cleanup = folder, durable, listen, ExitStack()
+        self._network, self._password = "port 0\n", ""
 
     def start(self) -> None:
         self._server, folder = find_server(), self._folder
         with ExitStack() as cleanup:
-            try:
-                # Only a folder of our own is closed to others: the user's may hold anything.
-                (own := folder / "redis").mkdir(parents=True, exist_ok=True)
-                own.chmod(0o700)
-                (own / ".gitignore").write_text("*\n")
-                self._lock = cleanup.enter_context(_locked(folder))
-            except OSError as error:
-                raise ConfigError(f"cannot use {folder} as the data folder: {error}") from None
+            own = private_folder(folder / "redis")
+            self._lock = cleanup.enter_context(_locked(folder))
             self._socket = own / "socket"
             if len(os.fsencode(self._socket)) > _LONGEST_SOCKET_PATH:
                 self._socket = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))) / "socket"
             self.url = f"unix://{quote(str(self._socket))}"
+            if self._listen:
+                self._open_to_network(own, self._listen)
             cleanup.callback(self._end)
             self.launch()
-            (folder / URL_FILE).write_text(self.url, "utf-8")
+            # It may hold the password, so only a link stands where others can look.
+            (own / "url").write_text(self.url, "utf-8")
+            (folder / URL_FILE).unlink(missing_ok=True)
+            (folder / URL_FILE).symlink_to("redis/url")
             cleanup.callback((folder / URL_FILE).unlink, missing_ok=True)
             self._cleanup = cleanup.pop_all()
+
+    def _open_to_network(self, own: Path, host: str) -> None:
+        """The password and the port are kept, so that clients' URLs hold across restarts."""
+        door = own / "door"
+        password, port = door.read_text().split() if door.exists() else (secrets.token_hex(32), _USUAL_PORT)
+        self._password, port = password, str(_free_port(host, int(port)))
+        door.write_text(f"{password} {port}")
+        self._network = f"bind {host}\nport {port}\nrequirepass {password}\n"
+        self.url = f"redis://:{password}@{f'[{host}]' if ':' in host else host}:{port}"
 
     def launch(self) -> None:
         own = self._folder / "redis"
         settings = {
-            "port": 0,
             "unixsocket": self._socket,
             "unixsocketperm": 600,
             "dir": own,
             "save": "",
             "appendonly": "yes" if self._durable else "no",
             "appendfsync": "always",
+            # A log of plain commands opens in any version of Redis or Valkey, and a snapshot does not.
+            "aof-use-rdb-preamble": "no",
             # At the default of 64 MB, a busy app would never stop rewriting its log.
             "auto-aof-rewrite-min-size": "512mb",
             "maxmemory": psutil.virtual_memory().total // 4,
             "maxmemory-policy": "noeviction",
         }
         arguments = [word for name, value in settings.items() for word in (f"--{name}", str(value))]
+        # In a file, since any user can read a process's arguments.
+        (own / "network.conf").write_text(self._network)
         with (own / "log").open("wb") as log:
             self.process = subprocess.Popen(
-                ["sh", "-c", _TIED_TO_STDIN, "sh", self._server, *arguments],
+                ["sh", "-c", _TIED_TO_STDIN, "sh", self._server, own / "network.conf", *arguments],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -166,6 +200,9 @@ class PrivateRedis:
         with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
             probe.settimeout(1)
             probe.connect(str(self._socket))
+            if self._password:
+                probe.sendall(f"AUTH {self._password}\r\n".encode())
+                probe.recv(16)
             probe.sendall(b"PING\r\n")
             return probe.recv(16).startswith(b"+PONG")
         return False
@@ -214,8 +251,10 @@ async def _look_after(redis: PrivateRedis, stopping: asyncio.Event) -> None:
 
 
 @asynccontextmanager
-async def private_redis(folder: Path, *, durable: bool = True) -> AsyncIterator[PrivateRedis]:
-    redis, stopping = PrivateRedis(folder, durable=durable), asyncio.Event()
+async def private_redis(
+    folder: Path, *, durable: bool = True, listen: str | None = None
+) -> AsyncIterator[PrivateRedis]:
+    redis, stopping = PrivateRedis(folder, durable=durable, listen=listen), asyncio.Event()
     await asyncio.to_thread(redis.start)
     keeper = asyncio.create_task(_look_after(redis, stopping))
     try:

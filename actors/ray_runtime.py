@@ -9,11 +9,14 @@ import sys
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import psutil
 
+from reach_fabric.protocols.loopback import is_loopback
 from reach_fabric.actors.output import Relay
 from reach_fabric.protocols.errors import ConfigError
 
@@ -31,6 +34,18 @@ _LOCAL_ENVIRONMENT = {
 _TOKEN = secrets.token_hex(32)
 
 
+@dataclass(frozen=True)
+class Shipment:
+    """A folder of code, which Ray copies to every node, leaving out what git ignores."""
+
+    code: Path
+    data: Path
+
+    def runtime_env(self) -> dict[str, Any]:
+        own = [folder for folder in (self.data, Path(sys.prefix)) if self.code in folder.parents]
+        return {"working_dir": str(self.code), "excludes": [f"/{f.relative_to(self.code)}" for f in own]}
+
+
 class RayRuntime:
     """Shared by the runs of a process. Ray dies with the thread that started it, so it has one to itself."""
 
@@ -43,22 +58,25 @@ class RayRuntime:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="reach-ray")
 
     @asynccontextmanager
-    async def use(self, address: str | None) -> AsyncIterator["RayRuntime"]:
+    async def use(
+        self, address: str | None, token: str | None = None, shipment: Shipment | None = None
+    ) -> AsyncIterator["RayRuntime"]:
+        """`token` is that of another process's local Ray."""
         loop = asyncio.get_running_loop()
         try:
-            await loop.run_in_executor(self._thread, self._enter, address)
+            await loop.run_in_executor(self._thread, self._enter, address, token, shipment)
             yield self
         finally:
             await loop.run_in_executor(self._thread, self._leave)
 
-    def _enter(self, address: str | None) -> None:
+    def _enter(self, address: str | None, token: str | None, shipment: Shipment | None) -> None:
         self._users += 1
         if "ray" in sys.modules and sys.modules["ray"].is_initialized():
             return
-        if address in (None, "local"):
+        if address is None or address == "local":
             self._start_local()
         else:
-            self._join(address)
+            self._join(address, token, shipment)
 
     def _leave(self) -> None:
         self._users = max(self._users - 1, 0)
@@ -66,10 +84,38 @@ class RayRuntime:
             self.is_local, self.relay = False, None
             self._cleanup.close()
 
-    def _join(self, address: str | None) -> None:
+    def node_address(self) -> str | None:
+        """Where the cluster's other nodes reach this machine; None if it is on loopback."""
+        import ray
+
+        address: str = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+        return None if is_loopback(address) else address
+
+    def entrance(self) -> tuple[str, str]:
+        """The local Ray's address and token, for another process of this user's."""
+        import ray
+
+        return ray.get_runtime_context().gcs_address, os.environ["RAY_AUTH_TOKEN"]
+
+    def is_whole(self) -> bool:
+        """Whether the local Ray has the processes that it cannot do without."""
+        return not {"gcs_server", "raylet"} & {kind for kind, _ in _node().dead_processes()}
+
+    def log_folder(self) -> str:
+        return str(_node().get_logs_dir_path())
+
+    def _join(self, address: str, token: str | None, shipment: Shipment | None) -> None:
+        if token:
+            self._stay_on_loopback(token)
+        from ray.exceptions import RayError, RuntimeEnvSetupError
+
         try:
-            self._init(address=address)
-        except (ConnectionError, ValueError) as error:
+            self._init(address=address, runtime_env=shipment and shipment.runtime_env())
+        except RuntimeEnvSetupError as error:
+            raise ConfigError(
+                f"cannot ship {shipment and shipment.code}: {error}\nLeave files out with a .rayignore."
+            ) from None
+        except (ConnectionError, ValueError, RayError) as error:
             raise ConfigError(f"cannot join Ray at {address}: {error}") from None
 
     def _init(self, **options: Any) -> None:
@@ -80,9 +126,8 @@ class RayRuntime:
         self._cleanup.callback(ray.shutdown)
         ray.init(logging_level=logging.ERROR, **options)
 
-    def _start_local(self) -> None:
-        environment = {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN), **_LOCAL_ENVIRONMENT}
-        for name, value in environment.items():
+    def _stay_on_loopback(self, token: str) -> None:
+        for name, value in {"RAY_AUTH_TOKEN": token, **_LOCAL_ENVIRONMENT}.items():
             self._cleanup.callback(_restore, name, os.environ.get(name))
             os.environ[name] = value
         from ray._private import ray_constants
@@ -90,6 +135,9 @@ class RayRuntime:
         # If Ray was imported earlier, it has read those variables already.
         for constant in ("ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"):
             self._cleanup.enter_context(mock.patch.object(ray_constants, constant, False))
+
+    def _start_local(self) -> None:
+        self._stay_on_loopback(os.environ.get("RAY_AUTH_TOKEN", _TOKEN))
         before = set(psutil.Process().children(recursive=True))
         # The API server starts even with no dashboard, and probes cloud metadata addresses.
         with mock.patch("ray._private.node.Node.start_api_server"):
@@ -110,6 +158,12 @@ class RayRuntime:
         # On a clean exit it goes first, before those process ids can be reused.
         self._cleanup.callback(guard.communicate)
         self._cleanup.callback(guard.kill)
+
+
+def _node() -> Any:
+    from ray._private import worker
+
+    return worker._global_node
 
 
 def _is_ray_agent(process: psutil.Process) -> bool:

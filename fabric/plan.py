@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from reach_fabric.fabric.agent import Agent
@@ -34,6 +34,10 @@ class Plan:
     def agents(self) -> Mapping[str, Agent[Any, Any]]:
         return {agent.address: agent for agent in self.hosted if not is_for_people(agent.address)}
 
+    def without_agents(self) -> "Plan":
+        """The part that comes from the config."""
+        return replace(self, hosted=[agent for agent in self.hosted if is_for_people(agent.address)])
+
     def _entries(self) -> list[Entry]:
         """Raises `ConfigError` for a type that cannot be stored."""
         entries, topics = [], dict[str, list[str]]()
@@ -41,7 +45,7 @@ class Plan:
             policy = agent.policy
             handoff = list(policy.handoff) or None
             spec = Spec(policy.attempts, agent.state is not None, policy.repeatable, handoff, policy.replicas)
-            entries.append(Entry(agent.address, spec, _tool(agent)))
+            entries.append(Entry(agent.address, spec, tool_of(agent)))
             for topic in dict.fromkeys(policy.subscribes):
                 topics.setdefault(topic, []).append(agent.address)
         return entries + [Entry(topic, Spec(subscribers=agents)) for topic, agents in topics.items()]
@@ -90,7 +94,7 @@ class Plan:
                 )
 
 
-def _tool(agent: Agent[Any, Any]) -> str | None:
+def tool_of(agent: Agent[Any, Any]) -> str | None:
     address = agent.address
     if address.startswith(CHANNEL):
         about = f"Send a message on the {address.removeprefix(CHANNEL)} channel."

@@ -124,9 +124,12 @@ class App:
         """
         from reach_fabric.actors.launch import launch
 
+        return launch(self.plan(), redis_url, ray_address, data_dir)
+
+    def plan(self) -> Plan:
+        """Read the config, and check the app against it. Raises `ConfigError`."""
         config = load_config(self.config)
-        plan = self._plan(config, self.agents, plan_channels(config, self._adapters))
-        return launch(plan, redis_url, ray_address, data_dir)
+        return self._plan(config, self.agents, plan_channels(config, self._adapters))
 
     def test(
         self, replace: Mapping[Any, Callable[..., Any]] | None = None, config: ConfigSource = None

@@ -1,6 +1,7 @@
 """One replica of an agent, a channel or the router: it takes claims and runs each as an attempt."""
 
 import asyncio
+import math
 import os
 import socket
 from collections.abc import Callable
@@ -43,7 +44,9 @@ class Host:
         """Handlers that were told to stop and have not."""
         self._attempts: dict[tuple[str, int], Attempt] = {}
         self._capacity = self.slots.count
-        self._is_leaving = self._has_hung_handlers = self._is_adjusting = False
+        self._leaving: asyncio.Task[None] | None = None
+        self._patience_ends = math.inf
+        self._has_hung_handlers = self._is_adjusting = False
 
     @property
     def token(self) -> str:
@@ -53,9 +56,13 @@ class Host:
     def is_idle(self) -> bool:
         return all(attempt.journal and attempt.journal.is_settled for attempt in self._attempts.values())
 
-    async def start(self, on_unusable: Callable[[str], None]) -> None:
+    def load(self) -> None:
         follow_branches(self.session.loop)
         self.handler = self.agent.build()
+
+    async def start(self, on_unusable: Callable[[str], None]) -> None:
+        if not hasattr(self, "handler"):
+            self.load()
         await self.session.open()
         try:
             await self.session.store.join(self.heartbeat, self._capacity)
@@ -64,14 +71,26 @@ class Host:
             raise
         self._warden = Warden(self, on_unusable)
 
-    async def stop(self, patience: float) -> None:
-        """Let working handlers finish for a while, then give everything back at no attempt's cost."""
-        self._is_leaving = True
+    async def stop(self, patience: float | None) -> None:
+        """Let working handlers finish, for a while or with None to their end, and give the rest back.
+
+        That costs no task an attempt. A second call can shorten the wait.
+        """
+        if patience is not None:
+            self._patience_ends = min(self._patience_ends, self.session.loop.time() + patience)
+        self._leaving = self._leaving or asyncio.create_task(self._leave())
+        await asyncio.shield(self._leaving)
+
+    async def _leave(self) -> None:
         self._adjust()
-        await self._until(lambda: self.is_idle, patience)
+        while self._park_waiting() and self.session.loop.time() < self._patience_ends:
+            await asyncio.sleep(LOOK_EVERY)
         for attempt in list(self._attempts.values()):
             attempt.interrupt()
-        await self._until(lambda: not self._attempts, _UNWINDING)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_UNWINDING):
+                while self._attempts:
+                    await asyncio.sleep(LOOK_EVERY)
         self._warden.stop()
         with suppress(TimeoutError):
             await asyncio.wait_for(self.session.store.evict(self.token, crashed=False), _UNWINDING)
@@ -79,18 +98,19 @@ class Host:
         if close := getattr(self.handler, "aclose", None):
             await close()
 
-    @staticmethod
-    async def _until(condition: Callable[[], bool], patience: float) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(patience):
-                while not condition():
-                    await asyncio.sleep(LOOK_EVERY)
+    def _park_waiting(self) -> bool:
+        """Returns whether any handler is left."""
+        for attempt in list(self._attempts.values()):
+            if not attempt.is_over and attempt.journal and attempt.journal.is_settled:
+                attempt.try_to_park()
+                attempt.interrupt()
+        return bool(self._attempts)
 
     def on_claim(self, claim: Claim) -> None:
         key = claim.envelope.id, claim.envelope.run
         if key not in self._attempts:
             self._attempts[key] = attempt = Attempt(self, claim)
-            if self._is_leaving:
+            if self._leaving:
                 attempt.interrupt()
             attempt.start()
 
@@ -149,7 +169,7 @@ class Host:
             if isinstance(activity, Attempt) and not activity.try_to_park():
                 idle[activity] = idle.pop(activity)
         self._is_adjusting = False
-        capacity = 0 if self._is_leaving or self._has_hung_handlers else self.slots.count + len(idle)
+        capacity = 0 if self._leaving or self._has_hung_handlers else self.slots.count + len(idle)
         if capacity != self._capacity:
             self._capacity = capacity
             self.session.store.set_capacity(self.agent.address, capacity)

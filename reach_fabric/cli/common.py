@@ -14,6 +14,13 @@ RedisUrl = Annotated[
     typer.Option("--redis", metavar="URL", help="Default: REACH_REDIS_URL, or the data folder's own."),
 ]
 DataDir = Annotated[Path | None, typer.Option("--data-dir", help="Default: REACH_DATA_DIR, or .reach.")]
+RayAddress = Annotated[
+    str | None, typer.Option("--ray", metavar="ADDRESS", help="Default: RAY_ADDRESS, or a local Ray.")
+]
+EnvFile = Annotated[Path | None, typer.Option("--env-file", help="NAME=value lines, for config and agents.")]
+AppReference = Annotated[
+    str, typer.Argument(metavar="MODULE:APP", help="Such as newsroom:app, or newsroom.py.")
+]
 AppName = Annotated[str | None, typer.Option("--app", help="Needed if Redis holds several apps.")]
 
 

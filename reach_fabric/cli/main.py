@@ -6,7 +6,17 @@ from typing import Annotated
 
 import typer
 
-from reach_fabric.cli.common import AppName, AsJson, DataDir, RedisUrl, finish
+from reach_fabric.cli import operations
+from reach_fabric.cli.common import (
+    AppName,
+    AppReference,
+    AsJson,
+    DataDir,
+    EnvFile,
+    RayAddress,
+    RedisUrl,
+    finish,
+)
 
 cli = typer.Typer(
     help="Durable mailboxes for AI agents and the people they work for.",
@@ -33,18 +43,17 @@ def demo(
 
 @cli.command()
 def run(
-    app: Annotated[str, typer.Argument(metavar="MODULE:APP", help="Such as newsroom:app, or newsroom.py.")],
+    app: AppReference,
     redis: RedisUrl = None,
-    ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Default: RAY_ADDRESS, or a local Ray.")
-    ] = None,
+    ray: RayAddress = None,
     data_dir: DataDir = None,
+    env_file: EnvFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Run an app until Ctrl-C."""
     from reach_fabric.cli.run import serve
 
-    finish(serve(app, redis, ray, data_dir, as_json), as_json)
+    finish(serve(app, redis, ray, data_dir, env_file, as_json), as_json)
 
 
 @cli.command()
@@ -108,6 +117,10 @@ def trace(
     from reach_fabric.cli.trace import show_trace
 
     finish(show_trace(Place(redis, data_dir, app), task, everything, as_json), as_json)
+
+
+for command in operations.COMMANDS:
+    cli.command()(command)
 
 
 def main() -> None:

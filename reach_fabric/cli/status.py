@@ -7,7 +7,7 @@ from rich.table import Table
 from reach_fabric.cli.output import duration, out, print_json
 from reach_fabric.cli.place import Place
 from reach_fabric.protocols.events import Status, Wait
-from reach_fabric.protocols.health import HealthTable, Overview
+from reach_fabric.protocols.health import HealthTable, Overview, QueueOverview
 from reach_fabric.protocols.wording import inert
 
 _SHOWN_FAILURES = 10
@@ -56,20 +56,36 @@ def _show_task(status: Status) -> None:
         out.print("  kept for review")
 
 
-def _show_app(overview: Overview, health: HealthTable, failures: list[Status]) -> None:
+def _state_of(queue: QueueOverview) -> str:
+    if queue.paused or queue.tripped:
+        return "paused" if queue.paused else "breaker open"
+    return "not running" if not queue.up else "up" if queue.hosts else "resting"
+
+
+def _actors_of(queue: QueueOverview) -> str:
+    wanted, count = queue.scale or queue.replicas, len(queue.hosts)
+    return str(count) if wanted == (count, count) else f"{count} of {wanted}"
+
+
+def show_queues(overview: Overview, health: HealthTable) -> None:
     table = Table("address", "state", box=None, pad_edge=False)
-    for heading in ("actors", "ready", "running", "waiting", "success", "latency"):
+    for heading in ("actors", "open", "ready", "running", "waiting", "success", "latency"):
         table.add_column(heading, justify="right")
     for queue in sorted(overview.queues, key=lambda queue: (":" in queue.address, queue.address)):
         known = health.get(queue.address)
         table.add_row(
             queue.address,
-            "breaker open" if queue.tripped else "up" if queue.up else "not running",
-            *(f"{count:,}" for count in (len(queue.hosts), queue.ready, queue.running, queue.waiting)),
+            _state_of(queue),
+            _actors_of(queue),
+            *(f"{count:,}" for count in (queue.open, queue.ready, queue.running, queue.waiting)),
             f"{known.success_rate:.0%}" if known and known.success_rate is not None else "-",
             f"{known.latency * 1000:,.1f} ms" if known and known.latency is not None else "-",
         )
     out.print(table)
+
+
+def _show_app(overview: Overview, health: HealthTable, failures: list[Status]) -> None:
+    show_queues(overview, health)
     memory = f"{overview.memory_used / 2**20:,.0f} of {overview.memory_limit / 2**20:,.0f} MiB"
     out.print(f"\n{overview.open:,} open tasks, {overview.review:,} failures to review; Redis uses {memory}")
     for failure in failures:

@@ -1,0 +1,154 @@
+"""One deployment of an app's code on Ray: the names of its actors, and what they read when they start.
+
+That lives in Ray's own store rather than in actors' arguments, so that a restarted actor gets the config
+as it is now. It holds secrets, so it is never in Redis. The methods that reach Ray block.
+"""
+
+import pickle
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import ray
+from ray import cloudpickle
+from ray.experimental import internal_kv
+
+from reach_fabric.fabric.agent import Agent
+from reach_fabric.fabric.schedules import Schedule
+from reach_fabric.protocols.errors import ConfigError
+from reach_fabric.protocols.identity import derived_id, random_id
+from reach_fabric.protocols.limits import Replicas
+
+NAMESPACE = "reach"
+HEALTH, SUPERVISOR = "health", "supervisor"
+
+# Agents mostly wait on models, so they reserve no CPU.
+_ACTOR_DEFAULTS = {"num_cpus": 0, "max_restarts": -1, "namespace": NAMESPACE}
+_LARGEST_CODE = 9_000_000
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a supervisor knows of an agent, without importing its code."""
+
+    address: str
+    replicas: Replicas
+    concurrency: int
+    ray: Mapping[str, Any]
+    digest: str
+
+
+@dataclass(frozen=True)
+class Roster:
+    redis_url: str = field(repr=False)
+    import_paths: Sequence[str]
+    """A relative one is within the shipped code."""
+    environment: Mapping[str, str] = field(repr=False)
+    home: str
+    """The id of the node that deployed it."""
+    roles: Mapping[str, Role]
+    schedules: Sequence[Schedule]
+    dropped: Sequence[str] = ()
+    """The addresses to remove once they have no work."""
+    is_active: bool = False
+    """Until then its actors load their code, and take no work."""
+
+
+@dataclass(frozen=True, order=True)
+class Release:
+    """Of two releases of one app, the later is the greater."""
+
+    app: str
+    id: str
+
+    @classmethod
+    def new(cls, app: str, now: int, *, lasting: bool) -> Self:
+        return cls(app, f"{now:013d}-{random_id()[:6]}-{'deploy' if lasting else 'run'}")
+
+    @classmethod
+    def of(cls, name: str) -> Self:
+        return cls(*name.split("/")[:2])
+
+    @classmethod
+    def stored(cls, app: str | None = None) -> list[Self]:
+        keys = internal_kv._internal_kv_list(f"{app}/" if app else "", namespace=NAMESPACE)
+        return sorted({cls.of(key.decode()) for key in keys})
+
+    @property
+    def is_lasting(self) -> bool:
+        """Whether it outlives the process that deployed it."""
+        return self.id.endswith("deploy")
+
+    def name(self, *parts: str) -> str:
+        return "/".join([self.app, self.id, *parts])
+
+    def actor_options(self, *name: str) -> dict[str, Any]:
+        lifetime = "detached" if self.is_lasting else None
+        return {**_ACTOR_DEFAULTS, "name": self.name(*name), "lifetime": lifetime}
+
+    def actors(self) -> dict[str, Any]:
+        listed: list[Any] = ray.util.list_named_actors(all_namespaces=True)
+        names = [actor["name"] for actor in listed if actor["namespace"] == NAMESPACE]
+        found = {name: find_actor(name) for name in names if name.startswith(self.name(""))}
+        return {name: actor for name, actor in found.items() if actor}
+
+    def put_agent(self, agent: Agent[Any, Any]) -> Role:
+        code, policy = _pickled(agent), agent.policy
+        self._put(f"code/{agent.address}", code)
+        return Role(agent.address, policy.replicas, policy.concurrency, policy.ray, derived_id(content=code))
+
+    def code(self, address: str) -> bytes:
+        return self._get(f"code/{address}")
+
+    def put_roster(self, roster: Roster) -> None:
+        self._put("roster", cloudpickle.dumps(roster))  # type: ignore[no-untyped-call]
+
+    def roster(self) -> Roster:
+        roster: Roster = pickle.loads(self._get("roster"))
+        return roster
+
+    def end(self) -> None:
+        """Kill what is left of it, and forget it."""
+        for actor in self.actors().values():
+            ray.kill(actor)
+        internal_kv._internal_kv_del(self.name(""), del_by_prefix=True, namespace=NAMESPACE)
+
+    def _put(self, key: str, value: bytes) -> None:
+        internal_kv._internal_kv_put(self.name(key), value, namespace=NAMESPACE)
+
+    def _get(self, key: str) -> bytes:
+        value: bytes | None = internal_kv._internal_kv_get(self.name(key), namespace=NAMESPACE)
+        if value is None:
+            raise ConfigError(f"this deployment of {self.app} was stopped, or replaced by a later one")
+        return value
+
+
+def find_actor(name: str) -> Any:
+    """None if it is dead for good."""
+    try:
+        return ray.get_actor(name, NAMESPACE)
+    except ValueError:
+        return None
+
+
+def address_of(actor_name: str) -> str | None:
+    """None for an actor that hosts no address."""
+    parts = actor_name.split("/")
+    return parts[2] if len(parts) == 4 else None
+
+
+def _pickled(agent: Agent[Any, Any]) -> bytes:
+    try:
+        pickled: bytes = cloudpickle.dumps(agent)  # type: ignore[no-untyped-call]
+    except Exception as error:
+        raise ConfigError(
+            f"{agent.name} cannot be sent to its actor: {error}. It uses a global that cannot be pickled. "
+            "Build that in the constructor of a class agent, or define the agent in an importable module."
+        ) from error
+    if len(pickled) > _LARGEST_CODE:
+        raise ConfigError(
+            f"{agent.name} and the globals it uses are {len(pickled):,} bytes, over the limit of "
+            f"{_LARGEST_CODE:,}. Load large data in the constructor of a class agent, or define the agent "
+            "in an importable module."
+        )
+    return pickled

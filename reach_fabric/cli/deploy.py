@@ -1,0 +1,175 @@
+"""`reach deploy`, `reach reload` and `reach stop`."""
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from reach_fabric.actors import keeper
+from reach_fabric.actors.launch import given_ray_address, telemetry_environment
+from reach_fabric.actors.ray_runtime import RayRuntime, Shipment, runtime
+from reach_fabric.cli.loading import code_folder, load_app, load_env_file
+from reach_fabric.cli.output import err, out, print_json
+from reach_fabric.cli.status import show_queues
+from reach_fabric.fabric.client.connect import data_folder, given_redis_url, open_session
+from reach_fabric.fabric.store.server import shown
+from reach_fabric.protocols.errors import ConfigError, Rejected
+from reach_fabric.protocols.wording import suggest
+
+
+@dataclass(frozen=True)
+class DeployOptions:
+    redis: str | None
+    ray: str | None
+    data_dir: Path | None
+    env: Sequence[str]
+    env_file: Path | None
+    nodes: int
+    timeout: float
+    force: bool
+
+
+def _actors_environment(names: Sequence[str], is_local: bool) -> dict[str, str]:
+    """On this machine, agents see what they would under `reach run`. A cluster's nodes have their own."""
+    if missing := [name for name in names if name not in os.environ]:
+        raise ConfigError(f"--env names a variable to pass on, and {missing[0].partition('=')[0]} is not set")
+    local = (
+        [name for name in os.environ if not name.startswith(("RAY_", "PYTHON", "PWD"))] if is_local else []
+    )
+    return {**telemetry_environment(), **{name: os.environ[name] for name in [*local, *names]}}
+
+
+def _shipped_paths(code: Path) -> list[str]:
+    """The import paths within the shipped folder, such as `src`."""
+    paths = [Path(path).absolute() for path in sys.path]
+    own = [path for path in paths if path.is_relative_to(code) and not path.is_relative_to(sys.prefix)]
+    return [str(path.relative_to(code)) for path in own]
+
+
+async def deploy(reference: str, options: DeployOptions, as_json: bool) -> int:
+    from_file = load_env_file(options.env_file)
+    plan, code, folder = load_app(reference).plan(), code_folder(reference), data_folder(options.data_dir)
+    cluster, url = given_ray_address(options.ray), given_redis_url(options.redis)
+    environment = _actors_environment([*options.env, *from_file], is_local=not cluster)
+
+    async with AsyncExitStack() as undo, AsyncExitStack() as stack:
+
+        async def keep(kept: keeper.Kept, listen: str | None = None) -> keeper.Record:
+            record, is_new = await asyncio.to_thread(keeper.ensure, folder, kept, listen)
+            if is_new:
+                undo.push_async_callback(asyncio.to_thread, keeper.end, folder, kept)
+            return record
+
+        entrance = keeper.Record(cluster) if cluster else await keep("ray")
+        await stack.enter_async_context(runtime.use(entrance.address, entrance.token, Shipment(code, folder)))
+        from reach_fabric.actors.rollout import Rollout, wait_for_nodes
+
+        listen = runtime.node_address() if cluster else None
+        own_url = url or (await keep("redis", listen)).address
+        if listen and own_url.startswith("unix:"):
+            raise ConfigError(f"other nodes cannot reach Redis at {shown(own_url)}. Give one that they can.")
+        session = await stack.enter_async_context(open_session(own_url, plan.name, plan.settings))
+        rollout, waiting_for = Rollout(plan, session), f"{options.nodes} nodes"
+        try:
+            async with asyncio.timeout(options.timeout):
+                await wait_for_nodes(options.nodes)
+                waiting_for = "its actors"
+                err.print(f"deploying {plan.name} from {code}", style="dim")
+                paths = _shipped_paths(code)
+                release = await rollout.run(
+                    paths, environment, can_grow=bool(cluster), is_sole=not url, force=options.force
+                )
+        except TimeoutError:
+            state = "It is in place, and goes on starting" if rollout.has_switched else "Nothing was changed"
+            raise ConfigError(
+                f"{plan.name} waited {options.timeout:g} s for {waiting_for}. {state}."
+            ) from None
+        finally:
+            if rollout.has_switched:
+                undo.pop_all()
+        overview, logs = await session.store.overview(), runtime.log_folder()
+
+    if as_json:
+        print_json({"app": plan.name, "release": release.id, "redis_url": shown(own_url), "logs": logs})
+    else:
+        show_queues(overview, {})
+        out.print(
+            f"\n{plan.name} is running. Its actors write their output to {logs}. End it with `reach stop`."
+        )
+    return 0
+
+
+@asynccontextmanager
+async def _running_ray(ray: str | None, folder: Path) -> AsyncIterator[RayRuntime]:
+    cluster = given_ray_address(ray)
+    entrance = keeper.Record(cluster) if cluster else keeper.find(folder, "ray")
+    if not entrance:
+        raise Rejected(f"no app is running on {folder}. For a cluster, pass --ray or set RAY_ADDRESS.")
+    async with runtime.use(entrance.address, entrance.token):
+        yield runtime
+
+
+async def reload(
+    reference: str, ray: str | None, data_dir: Path | None, env_file: Path | None, as_json: bool
+) -> int:
+    load_env_file(env_file)
+    plan = load_app(reference).plan()
+    async with _running_ray(ray, data_folder(data_dir)):
+        from reach_fabric.actors import rollout
+
+        changed = await rollout.reload(plan)
+    if as_json:
+        print_json({"app": plan.name, "changed": changed})
+    else:
+        out.print(f"{plan.name} has its new config" + (f", in {', '.join(changed)} too." if changed else "."))
+    return 0
+
+
+async def stop(
+    app: str | None, ray: str | None, data_dir: Path | None, patience: float, as_json: bool
+) -> int:
+    folder, stopped, others = data_folder(data_dir), list[str](), list[str]()
+    if (record := keeper.find(folder, "ray")) and not record.keeper:
+        raise Rejected(f"`reach run` is using the data folder {folder}. Stop it with Ctrl-C.")
+    # Ray may be lost, and its Redis still there to be stopped.
+    if given_ray_address(ray) or record or not keeper.find(folder, "redis"):
+        async with _running_ray(ray, folder):
+            stopped, others = await _stop_releases(app, patience)
+    ended = [kept for kept in keeper.KEPT if not others and await asyncio.to_thread(keeper.end, folder, kept)]
+    if as_json:
+        print_json({"apps": stopped, "services": ended})
+    else:
+        names = [*stopped, *(f"its {kept.title()}" for kept in ended)]
+        out.print(
+            f"Stopped {', '.join(names)}. Unfinished tasks go on at the next deploy."
+            if names
+            else "Nothing was running."
+        )
+    return 0
+
+
+async def _stop_releases(app: str | None, patience: float) -> tuple[list[str], list[str]]:
+    """Returns the app that it stopped, if any, and those that still run."""
+    from reach_fabric.actors.release import Release
+    from reach_fabric.actors.shutdown import Shutdown
+
+    lasting = [release for release in Release.stored() if release.is_lasting]
+    apps = sorted({release.app for release in lasting})
+    if app is None and len(apps) > 1:
+        raise Rejected(f"several apps are deployed. Name one with --app: {', '.join(apps)}")
+    if app is not None and app not in apps:
+        raise Rejected(f"no app called {app!r} is deployed. {suggest(app, apps)}")
+    releases = [release for release in lasting if app in (None, release.app)]
+    if not releases:
+        return [], []
+    async with AsyncExitStack() as stack:
+        name, store = releases[-1].app, None
+        # The actors are stopped even if Redis is gone.
+        with suppress(Rejected, ConfigError):
+            opening = open_session(releases[-1].roster().redis_url, name, read_environment=False)
+            store = (await stack.enter_async_context(opening)).store
+        await Shutdown(releases, store, None).run(patience)
+    return [name], [other for other in apps if other != name]
