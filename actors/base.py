@@ -18,6 +18,7 @@ import uvloop
 
 from reach_fabric.actors.output import LAST_LINE
 from reach_fabric.actors.release import Release
+from reach_fabric.fabric.host.logs import log_with_ids
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.telemetry.tracing import Tracing
 from reach_fabric.protocols.errors import ReachError
@@ -56,6 +57,7 @@ class LoopActor(ABC):
         sys.path[:0] = [str(Path(path).absolute()) for path in paths if not Path(path).is_absolute()]
         sys.path += [path for path in paths if Path(path).is_absolute() and path not in sys.path]
         os.environ.update(self.roster.environment)
+        log_with_ids()
         self._loop = uvloop.new_event_loop()
         self._stopped, self._changing, self._is_finishing = asyncio.Event(), asyncio.Lock(), False
         threading.Thread(target=self._run_loop, name="reach-loop", daemon=True).start()

@@ -7,12 +7,20 @@ from reach_fabric.actors.span_relay import Export, post_here
 from reach_fabric.fabric.health.aggregator import Aggregator
 from reach_fabric.fabric.schedules import Scheduler
 from reach_fabric.fabric.session import Session
+from reach_fabric.fabric.telemetry.metrics import export_metrics_forever
 
 
 class HealthActor(SessionActor):
     async def begin(self, session: Session) -> None:
         session.spawn(Aggregator().publish_forever(session.store))
         session.spawn(Scheduler(session.store, self.roster.schedules).fire_forever())
+        self._metrics = asyncio.create_task(export_metrics_forever(session))
+
+    async def finish(self, patience: float | None) -> None:
+        if self._session:
+            self._metrics.cancel()
+            await asyncio.wait([self._metrics])
+        await super().finish(patience)
 
     async def export(self, export: Export) -> int:
         return await asyncio.to_thread(post_here, export)

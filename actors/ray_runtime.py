@@ -16,9 +16,9 @@ from unittest import mock
 
 import psutil
 
-from reach_fabric.protocols.loopback import is_loopback
 from reach_fabric.actors.output import Relay
 from reach_fabric.protocols.errors import ConfigError
+from reach_fabric.protocols.loopback import is_loopback
 
 _LOCAL_ENVIRONMENT = {
     # Despite its name, this keeps Ray on loopback on Linux too, and skips its look-up of a route outside.

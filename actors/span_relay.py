@@ -17,9 +17,9 @@ from urllib.parse import urlsplit
 import ray
 from ray.exceptions import RayError
 
+from reach_fabric.actors.release import HEALTH, Release, find_actor
 from reach_fabric.fabric.telemetry.environment import wanted_exporters
 from reach_fabric.protocols.loopback import is_loopback
-from reach_fabric.actors.release import HEALTH, Release, find_actor
 
 _PATIENCE = 10
 

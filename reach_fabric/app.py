@@ -17,6 +17,8 @@ from reach_fabric.fabric.plan import Plan
 from reach_fabric.fabric.routing.router import router_agent
 from reach_fabric.fabric.schedules import Recurrence
 from reach_fabric.fabric.store.settings import Settings
+from reach_fabric.fabric.telemetry.environment import trace_ui
+from reach_fabric.fabric.telemetry.metrics import check_metrics_environment
 from reach_fabric.protocols.address import check_name
 from reach_fabric.protocols.channel import Channel
 from reach_fabric.protocols.config import Config
@@ -129,7 +131,8 @@ class App:
     def plan(self) -> Plan:
         """Read the config, and check the app against it. Raises `ConfigError`."""
         config = load_config(self.config)
-        return self._plan(config, self.agents, plan_channels(config, self._adapters))
+        check_metrics_environment()
+        return self._plan(config, self.agents, plan_channels(config, self._adapters), trace_ui())
 
     def test(
         self, replace: Mapping[Any, Callable[..., Any]] | None = None, config: ConfigSource = None
@@ -149,7 +152,11 @@ class App:
         return run_in_process(plan, outbox)
 
     def _plan(
-        self, config: Config, agents: Mapping[str, Agent[Any, Any]], channels: Mapping[str, ChannelPlan]
+        self,
+        config: Config,
+        agents: Mapping[str, Agent[Any, Any]],
+        channels: Mapping[str, ChannelPlan],
+        ui: str | None = None,
     ) -> Plan:
         hosted = [
             *agents.values(),
@@ -157,7 +164,9 @@ class App:
         ]
         if config.people:
             hosted.append(router_agent(config.people))
-        settings = Settings(limits=config.limits, rates=config.rates, relaxed=config.durability == "relaxed")
+        settings = Settings(
+            limits=config.limits, rates=config.rates, relaxed=config.durability == "relaxed", trace_ui=ui
+        )
         schedules = [recurrence.checked(agents, config.limits) for recurrence in self._recurrences]
         return Plan(self.name, settings, hosted, list(config.people), schedules)
 

@@ -67,8 +67,8 @@ def agents_above(spans, name):
     def path(span):
         if span is None:
             return []
-        is_ours = span.name.startswith("invoke_agent ") and "reach.attempt" in span.attributes
-        return path(by_id.get(span.parent_id)) + [span.name.removeprefix("invoke_agent ")] * is_ours
+        is_ours = "gen_ai.agent.name" in span.attributes and "reach.attempt" in span.attributes
+        return path(by_id.get(span.parent_id)) + [span.attributes.get("gen_ai.agent.name")] * is_ours
 
     return sorted(" > ".join(path(span)) for span in spans if span.name == name)
 

@@ -194,6 +194,9 @@ class SyncTask(Generic[R]):
     def status(self) -> Status:
         return self._run(Task.status)
 
+    def trace_url(self) -> str | None:
+        return self._run(Task.trace_url)
+
     def cancel(self) -> bool:
         return self._run(Task.cancel)
 

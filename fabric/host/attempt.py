@@ -102,7 +102,6 @@ class Attempt(Activity):
         if outcome is None:
             try:
                 if tracing.enabled:
-                    tracing.serve_host(self.session)
                     self.span = tracing.start_attempt(self.envelope, self.past)
                     otel_context.attach(trace.set_span_in_context(self.span))
                 outcome = await self._handle()

@@ -43,6 +43,8 @@ class Host:
         self.stopping: dict[Attempt, None] = {}
         """Handlers that were told to stop and have not."""
         self._attempts: dict[tuple[str, int], Attempt] = {}
+        self._recovering: dict[tuple[str, int], bool] = {}
+        """Claims that are being fetched, and whether each task has ended. A second fetch could rerun one."""
         self._capacity = self.slots.count
         self._leaving: asyncio.Task[None] | None = None
         self._patience_ends = math.inf
@@ -69,6 +71,7 @@ class Host:
         except BaseException:
             await self.session.close()
             raise
+        self.session.tracing.serve_host(self.session)
         self._warden = Warden(self, on_unusable)
 
     async def stop(self, patience: float | None) -> None:
@@ -93,7 +96,7 @@ class Host:
                     await asyncio.sleep(LOOK_EVERY)
         self._warden.stop()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.session.store.evict(self.token, crashed=False), _UNWINDING)
+            await asyncio.wait_for(self.session.store.leave(self.heartbeat), _UNWINDING)
         await self.session.close()
         if close := getattr(self.handler, "aclose", None):
             await close()
@@ -121,6 +124,8 @@ class Host:
     def on_revoke(self, task_id: str, run: int) -> None:
         if attempt := self._attempts.get((task_id, run)):
             attempt.interrupt()
+        elif (task_id, run) in self._recovering:
+            self._recovering[task_id, run] = True
 
     def resync(self, most: int | None) -> None:
         self.session.store.resync()
@@ -131,14 +136,19 @@ class Host:
     def on_holding(self, claims: list[tuple[str, int, bool]]) -> None:
         """Make the claims in memory match the store's, after notices may have been lost."""
         wanted = {(task_id, run) for task_id, run, ended in claims if not ended}
-        for key in self._attempts.keys() - wanted:
+        for key in (self._attempts.keys() | self._recovering.keys()) - wanted:
             self.on_revoke(*key)
         for task_id, run, ended in claims:
-            if (task_id, run) not in self._attempts:
-                self.session.spawn(self._recover(task_id, run, ended))
+            if (task_id, run) not in self._attempts and (task_id, run) not in self._recovering:
+                self._recovering[task_id, run] = ended
+                self.session.spawn(self._recover(task_id, run))
 
-    async def _recover(self, task_id: str, run: int, ended: bool) -> None:
-        if claim := await self.session.store.claimed(task_id, run):
+    async def _recover(self, task_id: str, run: int) -> None:
+        try:
+            claim = await self.session.store.claimed(task_id, run)
+        finally:
+            ended = self._recovering.pop((task_id, run))
+        if claim:
             self.on_claim(claim)
             if ended:
                 self.on_revoke(task_id, run)

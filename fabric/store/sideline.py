@@ -73,7 +73,8 @@ class Sideline:
 
     def leave(self, commits: list[tuple[str, int, Outcome]]) -> None:
         """Commit these outcomes and end the lease, at no cost to the host's other tasks."""
-        self._send(*(("commit", *commit) for commit in commits), ("evict", self._link.token, False))
+        goodbye = ("abandon_spans",), ("evict", self._link.token, False)
+        self._send(*(("commit", *commit) for commit in commits), *goodbye)
 
     def close(self) -> None:
         with self._runner:

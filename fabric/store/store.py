@@ -153,6 +153,11 @@ class Store:
         found = await self.call("claimed", task_id, run)
         return msgspec.convert(found, Claim) if found else None
 
+    async def leave(self, heartbeat: Heartbeat) -> None:
+        """End the caller's lease, with its last counts."""
+        self._send(("renew", heartbeat))
+        await self.evict(self.link.token, crashed=False)
+
     async def evict(self, token: str, *, crashed: bool) -> None:
         await self.call("evict", token, crashed)
 

@@ -64,8 +64,8 @@ def describe_run(envelope: Envelope, past: Past) -> tuple[str, dict[str, Any]]:
         attributes["reach.handoff.from"], attributes["reach.handoff.reason"] = latest.address, latest.reason
     # A tree shows only the start of each name, so that is where it says why a run is not the first.
     if envelope.attempt > 1:
-        return name, attributes
-    if past.handoffs:
+        name = f"attempt {envelope.attempt}: {name}"
+    elif past.handoffs:
         name = f"handoff from {past.handoffs[-1].address}: {name}"
     elif envelope.run > 1:
         name = f"resumed: {name}"

@@ -93,7 +93,7 @@ class Tracing:
 
     def serve_host(self, session: "Session") -> None:
         """Keep this host's unexported parents in the store, and export those of hosts that die."""
-        if self._own and self._parents and not self._salvage:
+        if self._own and self._parents:
             from reach_fabric.fabric.telemetry.salvage import Salvage
 
             self._salvage = Salvage(session.store.link, self._parents, self._own.sampler)

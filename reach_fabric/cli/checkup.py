@@ -13,8 +13,8 @@ from reach_fabric.actors.checkup import check_ray
 from reach_fabric.actors.private_redis import find_server, has_data, is_in_use
 from reach_fabric.adapters.channels.registry import plan_channels
 from reach_fabric.adapters.config_file import load_config
+from reach_fabric.cli.loading import load_app, load_env_file
 from reach_fabric.cli.output import out, print_json
-from reach_fabric.cli.run import load_app
 from reach_fabric.fabric.client.connect import URL_FILE, data_folder, find_redis_url, given_redis_url
 from reach_fabric.fabric.store.checkup import check_redis
 from reach_fabric.fabric.telemetry.checkup import check_exporters
@@ -80,8 +80,14 @@ def _check_folder(folder: Path) -> Finding:
 
 
 async def examine(
-    reference: str | None, redis: str | None, ray: str | None, data_dir: Path | None, as_json: bool
+    reference: str | None,
+    redis: str | None,
+    ray: str | None,
+    data_dir: Path | None,
+    env_file: Path | None,
+    as_json: bool,
 ) -> int:
+    load_env_file(env_file)
     loaded, name, config = _check_config(reference)
     findings, url, folder = [loaded], given_redis_url(redis), data_folder(data_dir)
     if not url:

@@ -14,8 +14,8 @@ from rich.table import Table
 
 from reach_fabric.app import App
 from reach_fabric.cli.common import INTERRUPTED
+from reach_fabric.cli.loading import load_app
 from reach_fabric.cli.output import err, out, print_json
-from reach_fabric.cli.run import load_app
 from reach_fabric.drill import workload
 from reach_fabric.drill.audit import Finding, Findings
 from reach_fabric.drill.ground import own_environment

@@ -17,6 +17,8 @@ from reach_fabric.cli.common import (
     RedisUrl,
     finish,
 )
+from reach_fabric.cli.doctor import doctor
+from reach_fabric.cli.drill import drill
 
 cli = typer.Typer(
     help="Durable mailboxes for AI agents and the people they work for.",
@@ -119,7 +121,7 @@ def trace(
     finish(show_trace(Place(redis, data_dir, app), task, everything, as_json), as_json)
 
 
-for command in operations.COMMANDS:
+for command in (*operations.COMMANDS, doctor, drill):
     cli.command()(command)
 
 

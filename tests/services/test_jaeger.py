@@ -19,6 +19,7 @@ from tests.system.conftest import run, shared_ray  # noqa: F401
 from tests.system.processes import REACH, finished, kill, pids_of
 
 SLOW = "queued for", "continued:"
+NEVER_EXPORTS = {"runtime_env": {"env_vars": {"OTEL_BSP_SCHEDULE_DELAY": "3600000"}}}
 
 
 @pytest.fixture(scope="module")
@@ -98,14 +99,14 @@ async def test_a_conversation_is_one_tree_that_its_id_finds(traced, jaeger):
     tree = """
         planner: invoke_agent planner
           writer: invoke_agent writer !
-          writer: handoff to lawyer: invoke_agent writer
+          writer: handoff to lawyer: attempt 2: invoke_agent writer
           lawyer: handoff from writer: invoke_agent lawyer
           system:router: route person:editor
             channel:console: execute_tool console
     """
     async with traced(app) as fabric:
-        # This caller has no exporter.
-        bare = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
+        # This caller has no exporter, and knows nothing of Jaeger.
+        bare = {name: value for name, value in os.environ.items() if name not in jaeger.environment}
         place = "--redis", fabric.redis_url
         _, asked, _ = await finished(REACH, "ask", "planner", "hi", "--json", *place, env=bare)
         task = fabric.task(json.loads(asked)["task_id"])
@@ -173,7 +174,7 @@ async def test_open_handlers_have_spans_while_they_wait_or_work_and_after_a_kill
         after_kill = """
               waiter: continued: graph ?
             waiter: continued: invoke_agent waiter !
-          waiter: invoke_agent waiter
+          waiter: attempt 2: invoke_agent waiter
             waiter: graph
         """
         await reads_as(jaeger, await trace_id(waits), waiting + after_kill)
@@ -181,10 +182,8 @@ async def test_open_handlers_have_spans_while_they_wait_or_work_and_after_a_kill
 
 async def test_a_kill_leaves_no_span_without_its_parent_whatever_comes_next(traced, jaeger):
     app = with_echo()
-    # Nothing leaves this actor's queue before it dies.
-    slow = {"runtime_env": {"env_vars": {"OTEL_BSP_SCHEDULE_DELAY": "3600000"}}}
 
-    @app.agent(ray=slow)
+    @app.agent(ray=NEVER_EXPORTS)
     async def doomed(ctx, then: str) -> None:
         async def look_up() -> str:
             answer = await ctx.ask("echo", "a")
@@ -214,6 +213,23 @@ async def test_a_kill_leaves_no_span_without_its_parent_whatever_comes_next(trac
             await reads_as(jaeger, await trace_id(task), tree, SLOW)
 
 
+async def test_an_actor_that_is_replaced_for_hanging_leaves_its_spans_to_the_others(traced, jaeger):
+    app = with_echo(stop_grace=0.2)
+
+    @app.agent(ray=NEVER_EXPORTS, attempts=1, timeout=1)
+    async def hung(ctx, _: None) -> None:
+        await ctx.ask("echo", "a")
+        time.sleep(3600)
+
+    tree = """
+        reach-caller: send hung
+          hung: invoke_agent hung ?
+            echo: invoke_agent echo
+    """
+    async with traced(app) as fabric:
+        await reads_as(jaeger, await trace_id(await fabric.submit(hung, None)), tree, SLOW)
+
+
 async def test_crashes_that_end_in_a_handoff_or_a_failure_are_each_shown_once(traced, jaeger):
     app = with_echo()
 
@@ -230,15 +246,15 @@ async def test_crashes_that_end_in_a_handoff_or_a_failure_are_each_shown_once(tr
         reach-caller: send parent
           parent: invoke_agent parent !
             echo: invoke_agent echo
-          parent: invoke_agent parent !
-          parent: invoke_agent parent !
+          parent: attempt 2: invoke_agent parent !
+          parent: attempt 3: invoke_agent parent !
           echo: handoff from parent: invoke_agent echo
     """
     failed = """
         reach-caller: send leaf
           leaf: invoke_agent leaf !
-          leaf: invoke_agent leaf !
-          leaf: invoke_agent leaf !
+          leaf: attempt 2: invoke_agent leaf !
+          leaf: attempt 3: invoke_agent leaf !
     """
     async with traced(app) as fabric:
         first, second = await fabric.submit(parent, "a"), await fabric.submit(leaf, "b")

@@ -254,7 +254,7 @@ class Mailboxes(RuleBasedStateMachine):
             for task_id in self.model.tasks:
                 driver.tick("client", (operation, task_id))
         driver.tick("clock", ("advance", 2000 * YEAR), ("sweep",), ("sweep",))
-        left = driver.keys() - PERMANENT_KEYS - {"ailing", "reach:{model}:format"}
+        left = driver.keys() - PERMANENT_KEYS - {"ailing", "tallies", "reach:{model}:format"}
         driver.close()
         assert not left
 

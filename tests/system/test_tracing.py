@@ -1,6 +1,7 @@
 """Spans, exported by real actors and decoded from OTLP."""
 
 import asyncio
+import logging
 import os
 from collections import Counter
 from itertools import product
@@ -181,6 +182,20 @@ async def test_a_long_queue_is_a_span_and_any_queue_is_an_attribute(run, collect
     named = {span.name: span for span in spans}
     assert named["queued for slow"].parent_id == named["send slow"].span_id
     assert named["invoke_agent slow"].attributes["reach.queued_ms"] >= LONG_QUEUE
+
+
+async def test_an_actors_log_shows_the_trace_and_the_task(run, capsys):
+    app = make_app()
+
+    @app.agent
+    async def noisy(ctx, _: None) -> None:
+        logging.warning("careful")
+
+    async with run(app) as fabric:
+        task = await fabric.submit(noisy, None)
+        await task.result()
+        status = await task.status()
+    assert f"careful [trace={status.trace_id} task={task.id}]" in capsys.readouterr().err
 
 
 async def test_an_exporter_that_is_not_installed_is_named(run, monkeypatch):

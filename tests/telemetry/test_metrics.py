@@ -191,3 +191,34 @@ async def test_a_counter_does_not_step_back_when_a_failover_loses_its_last_count
     await ask_once(fabric.redis_url, "RENAME", "earlier", queues)
     scrape = await endpoint.scrape()
     assert (scrape("reach_backlog"), scrape("reach_task_failures_total")) == (2, 2)
+
+
+async def test_counts_outlive_stopped_hosts_up_to_their_last_attempt(reach, monkeypatch):
+    app = make_app(lease=3600, stop_grace=3600)
+
+    @app.agent(replicas=2)
+    async def unheard(ctx, number: int) -> int:
+        return number
+
+    fabric = await reach(app)
+    for _ in range(3):
+        await asyncio.gather(*(fabric.ask(unheard, number) for number in range(10)))
+        await fabric.restart()
+    await fabric._stop()
+    async with serving(fabric._session, monkeypatch) as endpoint:
+        scrape = await endpoint.scrape()
+    assert scrape("reach_attempts_total") == scrape("reach_attempt_duration_seconds_count") == 30
+    assert scrape("reach_replicas") == scrape("reach_replica_deaths_total") == 0
+
+
+async def test_a_dead_host_s_counts_are_kept_once(reach, monkeypatch):
+    fabric = await reach(echo_app())
+    await asyncio.gather(*(fabric.ask("echo", number) for number in range(10)))
+    async with serving(fabric._session, monkeypatch) as endpoint:
+        await endpoint.showing(10, "reach_attempts_total")
+    for token in [host.token for (address, _), host in fabric._hosts.items() if address == "echo"] * 2:
+        await fabric._session.store.evict(token, crashed=True)
+    await fabric.ask("echo", 10)
+    async with serving(fabric._session, monkeypatch) as endpoint:
+        scrape = await endpoint.showing(11, "reach_attempts_total")
+    assert scrape("reach_replica_deaths_total") == 2

@@ -60,7 +60,9 @@ end
 function hosts.evict(token, crashed)
   local packed = call('HGET', prefix .. 'hosts', token)
   if not packed then return end
-  local queue = edit_queue(decode(packed).queue)
+  local heartbeat = decode(packed)
+  local queue = edit_queue(heartbeat.queue)
+  hosts.keep_tally(heartbeat, crashed)
   call('HDEL', prefix .. 'hosts', token)
   call('ZREM', prefix .. 'leases', token)
   queue.hosts[token] = nil

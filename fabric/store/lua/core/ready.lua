@@ -15,6 +15,20 @@ function ready.backlog(queue)
   return queue.critical + queue.normal + queue.bulk
 end
 
+-- A ready list is in order of arrival only within each band of depth, so look at the first task of each.
+function ready.longest_wait(queue)
+  local since = now
+  for _, priority in ipairs({'critical', 'normal', 'bulk'}) do
+    local key, from = ready_key(queue, priority), '-inf'
+    while from do
+      local id, score = unpack(call('ZRANGE', key, from, '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES'))
+      if id then since = math.min(since, load_task(id).since or now) end
+      from = id and (math.floor(score / BAND) + 1) * BAND
+    end
+  end
+  return now - since
+end
+
 local function roomiest_host(queue)
   if queue.paused or queue.tripped and queue.probes == 0 then return nil end
   local best, most = nil, 0

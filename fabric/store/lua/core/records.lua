@@ -11,7 +11,7 @@
 --   holders, behind:MAILBOX    the task that holds each mailbox, and those that follow it in order
 --   ready:QUEUE/PRIORITY tasks that any host may claim; movable:QUEUE, those with elsewhere to go
 --   state:QUEUE          each key's state
---   hosts, leases, held:HOST
+--   hosts, leases, held:HOST; tallies, the counts of past hosts
 --   timers, deadlines, ailing, chores    what a sweep looks at
 --   finished, trash, review    settled trees, oldest first; those half deleted; failures to look at
 

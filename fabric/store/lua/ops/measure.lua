@@ -22,22 +22,6 @@ function hosts.keep_tally(heartbeat, crashed)
   call('HSET', prefix .. 'tallies', heartbeat.queue, encode(counts))
 end
 
--- A ready list is in order of arrival only within each band of depth, so look at the first task of each.
-local BAND = 2 ^ 44
-
-local function backlog_age(name)
-  local since = now
-  for _, priority in ipairs({'critical', 'normal', 'bulk'}) do
-    local key, from = prefix .. 'ready:' .. name .. '/' .. priority, '-inf'
-    while from do
-      local id, score = unpack(call('ZRANGE', key, from, '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES'))
-      if id then since = math.min(since, load_task(id).since or now) end
-      from = id and (math.floor(score / BAND) + 1) * BAND
-    end
-  end
-  return now - since
-end
-
 -- The level of one rate, from the log that `own.limit` keeps: {due, amount, total} in the order of `due`.
 local function measure_rate(name, period)
   local key = prefix .. 'rate:rate:' .. name
@@ -62,7 +46,7 @@ function queries.measure(rates)
   for place, queue in ipairs(overview.queues) do
     counts[place] = load_counts(queue.address)
     for _, heartbeat in ipairs(queue.hosts) do add(counts[place], {tally = heartbeat.tally}) end
-    counts[place].age = backlog_age(queue.address)
+    counts[place].age = ready.longest_wait(load_queue(queue.address))
   end
   for place, rate in ipairs(rates) do levels[place] = measure_rate(rate[1], rate[2]) end
   call('HSETNX', prefix .. 'tallies', SINCE, clock)
