@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from reach_fabric.protocols.config import Config, config_fault
+from reach_fabric.protocols.config import Config
 from reach_fabric.protocols.errors import ConfigError
+from reach_fabric.protocols.section import config_fault
 from reach_fabric.protocols.wording import suggest
 
 DEFAULT_FILE = Path("reach.yaml")

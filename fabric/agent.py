@@ -16,10 +16,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PydanticUser
 from reach_fabric.fabric.target import Target
 from reach_fabric.protocols.address import TOPIC, check_name
 from reach_fabric.protocols.codec import Codec
-from reach_fabric.protocols.config import validate_section
 from reach_fabric.protocols.errors import ConfigError
 from reach_fabric.protocols.limits import Replicas
 from reach_fabric.protocols.outcomes import Addressable
+from reach_fabric.protocols.section import validate_section
 
 P = TypeVar("P")
 R = TypeVar("R")

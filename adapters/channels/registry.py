@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from reach_fabric.protocols.channel import Channel, ChannelSettings
-from reach_fabric.protocols.config import ChannelConfig, Config, config_fault, validate_section
+from reach_fabric.protocols.config import ChannelConfig, Config
 from reach_fabric.protocols.errors import ConfigError
+from reach_fabric.protocols.section import config_fault, validate_section
 from reach_fabric.protocols.wording import suggest
 
 ENTRY_POINT_GROUP = "reach_fabric.channels"

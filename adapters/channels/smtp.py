@@ -18,8 +18,8 @@ import aiosmtplib
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
 from reach_fabric.protocols.channel import Channel, ChannelSettings, FailureKind, SendFailed, excerpt
-from reach_fabric.protocols.config import fold_case
 from reach_fabric.protocols.content import Delivery, Message
+from reach_fabric.protocols.section import fold_case
 from reach_fabric.protocols.wording import clip
 
 _IMPLICIT_TLS_PORT = 465

@@ -1,9 +1,9 @@
 """Which of a person's channels to try, and in what order. Pure functions."""
 
 from reach_fabric.protocols.address import CHANNEL
-from reach_fabric.protocols.config import Person
 from reach_fabric.protocols.content import Message
 from reach_fabric.protocols.health import HealthTable
+from reach_fabric.protocols.people import Person
 
 
 def allowed_channels(person: Person, message: Message) -> list[str]:

@@ -11,10 +11,10 @@ from reach_fabric.fabric.host.context import Context
 from reach_fabric.fabric.routing.choice import allowed_channels, rank
 from reach_fabric.fabric.target import Target, codec_for
 from reach_fabric.protocols.address import CHANNEL, PERSON, ROUTER
-from reach_fabric.protocols.config import Person
 from reach_fabric.protocols.content import Delivery, DeliveryRecord
 from reach_fabric.protocols.errors import TaskFailed
 from reach_fabric.protocols.outcomes import Permanent
+from reach_fabric.protocols.people import Person
 
 
 class Router:

@@ -39,7 +39,7 @@ def doctor(tmp_path, monkeypatch, capsys):
 
     async def run(redis=None, app=None, ray=None, data_dir=None):
         capsys.readouterr()
-        code = await examine(app, redis, ray, data_dir, True)
+        code = await examine(app, redis, ray, data_dir, None, True)
         printed = capsys.readouterr()
         assert "hunter2" not in printed.out + printed.err
         checks = json.loads(printed.out)["checks"]
