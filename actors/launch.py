@@ -56,7 +56,7 @@ async def _running(plan: Plan, session: Session, *, is_registered: bool) -> Asyn
     from reach_fabric.actors.release import Release
     from reach_fabric.actors.shutdown import Shutdown
 
-    deployment = Deployment(plan, session, Release.new(plan.name, await session.store.now(), lasting=False))
+    deployment = Deployment(plan, session, Release.new(plan.name, lasting=False))
     try:
         paths = [str(Path(path).absolute()) for path in sys.path]
         await deployment.prepare(

@@ -5,6 +5,7 @@ as it is now. It holds secrets, so it is never in Redis. The methods that reach 
 """
 
 import pickle
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -62,8 +63,11 @@ class Release:
     id: str
 
     @classmethod
-    def new(cls, app: str, now: int, *, lasting: bool) -> Self:
-        return cls(app, f"{now:013d}-{random_id()[:6]}-{'deploy' if lasting else 'run'}")
+    def new(cls, app: str, *, lasting: bool) -> Self:
+        # The last one may have come from a machine whose clock is ahead.
+        later = [int(release.id.partition("-")[0]) + 1 for release in cls.stored(app)]
+        moment = max([time.time_ns() // 10**6, *later])
+        return cls(app, f"{moment:013d}-{random_id()[:6]}-{'deploy' if lasting else 'run'}")
 
     @classmethod
     def of(cls, name: str) -> Self:

@@ -42,7 +42,7 @@ class Rollout:
     ) -> Release:
         """With `is_sole`, no other Ray uses this Redis. Returns when the new release is healthy."""
         plan, earlier = self._plan, Release.stored(self._plan.name)
-        release = Release.new(plan.name, await self._store.now(), lasting=True)
+        release = Release.new(plan.name, lasting=True)
         dropped = await self._check(force)
         deployment = Deployment(plan, self._session, release)
         try:
