@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from reach_fabric.protocols.address import is_for_people
 from reach_fabric.protocols.codec import Codec
-from reach_fabric.protocols.content import DeliveryRecord, Message
+from reach_fabric.protocols.content import Answer, AnyMessage, DeliveryRecord, Message, Question
 
 P = TypeVar("P")
 R = TypeVar("R")
@@ -28,11 +28,29 @@ def plain_json(what: str) -> Codec[Any]:
     return codec_for(Any, what)
 
 
+class _MessageCodec(Codec[Message]):
+    def schema(self) -> dict[str, Any]:
+        """As a model's tool, a channel takes a plain message."""
+        return Message.model_json_schema()
+
+
+@cache
+def message_codec() -> Codec[Any]:
+    return _MessageCodec(AnyMessage, "the message")
+
+
+def answer_codec(question: Question[Any]) -> Codec[Any]:
+    return _answer_codec(question.value_type)
+
+
+@lru_cache(maxsize=256)
+def _answer_codec(value_type: Any) -> Codec[Any]:
+    return Codec(Answer if value_type is None else Answer[value_type], "the answer")
+
+
 @lru_cache(maxsize=4096)
 def target_named(address: str) -> Target[Any, Any]:
     """People and channels take a `Message`; an agent known only by name takes and gives plain JSON."""
     if is_for_people(address):
-        return Target(
-            address, codec_for(Message, "the message"), codec_for(DeliveryRecord, "the delivery record")
-        )
+        return Target(address, message_codec(), codec_for(DeliveryRecord, "the delivery record"))
     return Target(address, plain_json("the payload"), plain_json("the result"))

@@ -4,12 +4,14 @@ import dataclasses
 from array import array
 from collections.abc import Iterator, Mapping, Set
 from itertools import accumulate
-from typing import Any, Generic, TypeVar
+from types import UnionType
+from typing import Annotated, Any, Generic, TypeVar, Union, get_args, get_origin
 
 import msgspec
 import pydantic_core
 from pydantic import (
     BaseModel,
+    ConfigDict,
     PydanticUserError,
     Secret,
     SecretBytes,
@@ -72,6 +74,20 @@ def _ordered(value: Any) -> Any:
     return sorted(ordered, key=_sorted_json) if isinstance(value, Mapping | Set) else ordered
 
 
+class Terse(BaseModel):
+    """A model that is stored without the fields that have their defaults."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+def _is_terse(annotation: Any) -> bool:
+    if get_origin(annotation) is Annotated:
+        return _is_terse(get_args(annotation)[0])
+    if get_origin(annotation) in (Union, UnionType):
+        return all(map(_is_terse, get_args(annotation)))
+    return isinstance(annotation, type) and issubclass(annotation, Terse)
+
+
 class Codec(Generic[T]):
     """`what` names the value in errors, as in "the payload for summarize"."""
 
@@ -83,6 +99,7 @@ class Codec(Generic[T]):
         aliases = list(_aliases(self.adapter.core_schema))
         self._by_alias = bool(aliases) and all(read == written for read, written in aliases)
         self._validator, self._serializer = self.adapter.validator, self.adapter.serializer
+        self._terse = _is_terse(annotation)
 
     def validate(self, value: object) -> T:
         try:
@@ -94,7 +111,13 @@ class Codec(Generic[T]):
     def dump(self, value: T, limits: Limits) -> str:
         """The JSON of a validated value."""
         try:
-            json = self._serializer.to_json(value, by_alias=self._by_alias, round_trip=True, warnings="error")
+            json = self._serializer.to_json(
+                value,
+                by_alias=self._by_alias,
+                round_trip=True,
+                exclude_defaults=self._terse,
+                warnings="error",
+            )
         except (ValueError, TypeError, RecursionError) as error:
             raise self._not_json(error, limits) from None
         if len(json) > limits.payload:
@@ -125,7 +148,11 @@ class Codec(Generic[T]):
         if json[0] not in "[{":
             return json.encode()
         try:
-            return _sorted_json(self._serializer.to_python(value, by_alias=False, round_trip=True))
+            return _sorted_json(
+                self._serializer.to_python(
+                    value, by_alias=False, round_trip=True, exclude_defaults=self._terse
+                )
+            )
         except (TypeError, ValueError):
             # Keys that are not strings, or a set that cannot be sorted.
             return _sorted_json(_ordered(value))

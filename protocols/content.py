@@ -1,40 +1,226 @@
-"""What is said to a person, what an adapter is given to send it, and the record of the send."""
+"""What is said to a person, what an adapter is given to send it, and what comes back."""
 
+import base64
+import os
 import re
-from datetime import datetime
-from html.parser import HTMLParser
-from typing import Any, Literal, Self
+import warnings
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Annotated, Any, Generic, Literal, Self, TypedDict, Unpack
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    PrivateAttr,
+    StringConstraints,
+    Tag,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
+from pydantic.json_schema import SkipJsonSchema
+from typing_extensions import TypeVar
+
+from reach_fabric.protocols.codec import Terse
+from reach_fabric.protocols.envelope import Priority
+from reach_fabric.protocols.markup import TextOfHtml
+
+ValueT_co = TypeVar("ValueT_co", covariant=True, default=Any)
+# With Any for a default, mypy could not tell which overload of `ask` a question meets.
+AskedT_co = TypeVar("AskedT_co", covariant=True, default=object)
+
+Until = Literal["sent", "delivered", "read"]
+DeliveryStatus = Literal[
+    "sent", "delivered", "read", "unknown", "merged", "superseded", "duplicate", "dropped"
+]
+
+_DAY = 86400.0
+_URL = re.compile(r"https?://[^/?#\s<>\"\\][^\s<>\"\\]*", re.I)
+_QUESTION_FIELDS = frozenset({"choices", "schema", "expires"})
 
 
-class Message(BaseModel):
+def _one_line(text: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]", text):
+        raise ValueError("must be one line, with no control characters")
+    return text
+
+
+def _web_address(url: str) -> str:
+    if not (_URL.fullmatch(url) and url.isprintable()):
+        raise ValueError("must be a URL that starts with https:// or http:// and has no spaces")
+    return url
+
+
+def _seconds(span: Any) -> Any:
+    return span.total_seconds() if isinstance(span, timedelta) else span
+
+
+Label = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=255), AfterValidator(_one_line)
+]
+Url = Annotated[str, StringConstraints(strip_whitespace=True, max_length=8000), AfterValidator(_web_address)]
+Span = Annotated[float, Field(gt=0, le=3650 * _DAY), BeforeValidator(_seconds)]
+
+
+def _positional(init: Any) -> Any:
+    """Without this mark pydantic validates through `__init__`, and an unknown field becomes a TypeError."""
+    init.__pydantic_base_init__ = True
+    return init
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+class Attachment(Terse):
+    """A file that travels with a message, or a link to one. A link is shown, and never fetched."""
+
+    name: Label
+    media_type: str = Field(
+        pattern=r"^[A-Za-z0-9][A-Za-z0-9!#$&^_.+-]{0,126}/[A-Za-z0-9][A-Za-z0-9!#$&^_.+-]{0,126}$"
+    )
+    base64: str | None = Field(
+        default=None, repr=False, pattern=r"^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
+    )
+    url: Url | None = None
+
+    def __init__(
+        self,
+        /,
+        name: str,
+        content: bytes | str | None = None,
+        *,
+        media_type: str | None = None,
+        url: str | None = None,
+    ) -> None:
+        super().__init__(**_given(name=name, content=content, media_type=media_type, url=url))
+
+    _positional(__init__)
+
+    @classmethod
+    def from_file(
+        cls, path: str | os.PathLike[str], *, name: str | None = None, media_type: str | None = None
+    ) -> Self:
+        """Read the file now: the process that sends it may be on another machine."""
+        return cls(name or Path(path).name, Path(path).read_bytes(), media_type=media_type)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _encode_and_guess_type(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        fields = dict(given)
+        if (content := fields.pop("content", None)) is not None:
+            if not isinstance(content, str | bytes | bytearray | memoryview):
+                raise ValueError("content must be bytes or text. For a path, use Attachment.from_file")
+            fields["base64"] = base64.b64encode(
+                content.encode() if isinstance(content, str) else content
+            ).decode()
+        if not fields.get("media_type"):
+            import mimetypes
+
+            guess, compression = mimetypes.guess_type(f"/{fields.get('name')}")
+            fields["media_type"] = guess if guess and not compression else "application/octet-stream"
+        return fields
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.base64 is None) == (self.url is None):
+            raise ValueError("an attachment needs either content or a url")
+        if "/" in self.name or "\\" in self.name or not self.name.strip("."):
+            raise ValueError("an attachment's name is a file name, with no folder")
+        return self
+
+    @property
+    def content(self) -> bytes | None:
+        return None if self.base64 is None else base64.b64decode(self.base64)
+
+    @property
+    def size(self) -> int:
+        """In bytes; 0 for a link."""
+        digits = self.base64 or ""
+        return len(digits) // 4 * 3 - digits[-2:].count("=")
+
+
+class Action(Terse):
+    """The one thing that a message asks its reader to do."""
+
+    label: Label
+    url: Url
+
+    def __init__(self, /, label: str, url: str) -> None:
+        super().__init__(**_given(label=label, url=url))
+
+    _positional(__init__)
+
+
+class Variant(Terse):
+    """A message's words for one channel, one language, or both."""
+
+    channel: str | None = None
+    language: str | None = None
+    title: str | None = None
+    text: str | None = None
+    markdown: str | None = None
+    html: str | None = None
+
+    @model_validator(mode="after")
+    def _require_a_body(self) -> Self:
+        if self.text is None and self.markdown is None and self.html is None:
+            raise ValueError("a variant needs text, markdown or html")
+        return self
+
+
+class MessageFields(TypedDict, total=False):
+    markdown: str | None
+    html: str | None
+    title: str | None
+    attachments: Sequence[Attachment] | None
+    template: str | None
+    params: Mapping[str, Any] | None
+    variants: Sequence[Variant] | None
+    intent: str | None
+    action: Action | None
+    mentions: Sequence[str] | None
+    channels: Sequence[str] | None
+    until: Until | None
+    escalate_after: float | timedelta | None
+    test_only: bool
+
+
+class Message(Terse):
     """Content for a person or a channel. Each channel takes the richest form that it can show."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     text: str | None = None
     markdown: str | None = None
     html: str | None = None
     title: str | None = None
+    attachments: SkipJsonSchema[tuple[Attachment, ...]] = ()
+    template: SkipJsonSchema[Label | None] = None
+    params: SkipJsonSchema[dict[str, Any] | None] = None
+    variants: SkipJsonSchema[tuple[Variant, ...]] = ()
+    """Other words for some channels and languages. At submission, a template becomes these."""
+    intent: SkipJsonSchema[Label | None] = None
+    """Why it is sent, as people's preferences and unsubscribes name it."""
+    action: SkipJsonSchema[Action | None] = None
+    mentions: SkipJsonSchema[tuple[Label, ...]] = ()
+    """Whom a group channel pings. Nothing in the text does."""
     channels: list[str] | None = Field(default=None, min_length=1)
     """The channels that may carry it. The default is any."""
+    until: SkipJsonSchema[Until] = "sent"
+    escalate_after: SkipJsonSchema[Span | None] = None
+    """Seconds to wait for `until` before the next channel is used as well."""
+    test_only: SkipJsonSchema[bool] = False
+    """It can reach no production channel or person."""
 
-    def __init__(
-        self,
-        /,
-        text: str | None = None,
-        *,
-        markdown: str | None = None,
-        html: str | None = None,
-        title: str | None = None,
-        channels: list[str] | None = None,
-    ) -> None:
-        given = {"text": text, "markdown": markdown, "html": html, "title": title, "channels": channels}
-        super().__init__(**{name: value for name, value in given.items() if value is not None})
+    def __init__(self, /, text: str | None = None, **fields: Unpack[MessageFields]) -> None:
+        super().__init__(**_given(text=text, **fields))
 
-    # Without this mark pydantic validates through `__init__`, and an unknown field becomes a TypeError.
-    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+    _positional(__init__)
 
     @model_validator(mode="before")
     @classmethod
@@ -42,104 +228,175 @@ class Message(BaseModel):
         return {"text": given} if isinstance(given, str) else given
 
     @model_validator(mode="after")
-    def _require_a_body(self) -> Self:
-        if self.text is None and self.markdown is None and self.html is None:
-            raise ValueError("a message needs text, markdown or html")
+    def _check(self) -> Self:
+        has_words = self.text is not None or self.markdown is not None or self.html is not None
+        if self.template is None:
+            if not (has_words or self.variants or self.attachments):
+                raise ValueError("a message needs text, markdown or html, or a template")
+            if self.params:
+                raise ValueError("params need a template")
+        elif has_words:
+            raise ValueError("a message has either a template or its own text, markdown and html")
+        if self.escalate_after and self.until == "sent":
+            raise ValueError('escalate_after waits for a receipt, so it needs until="delivered" or "read"')
         return self
 
     @property
     def plain(self) -> str:
         """The text, or else the markdown source, or else the html reduced to text."""
-        return self.text or self.markdown or (_TextOfHtml.read(self.html) if self.html else "")
+        return self.text or self.markdown or (TextOfHtml.read(self.html) if self.html else "")
 
 
-class Delivery(BaseModel):
+with warnings.catch_warnings():
+    # `schema` is also a deprecated method of pydantic's models.
+    warnings.filterwarnings("ignore", 'Field name "schema"')
+
+    class Question(Message, Generic[AskedT_co]):
+        """Its task ends with an `Answer`: one of `choices`, a value that fits `schema`, or any text."""
+
+        choices: tuple[Label, ...] = Field(default=(), max_length=100)
+        schema: dict[str, Any] | None = None  # type: ignore[assignment]
+        """A JSON Schema."""
+        expires: Span
+        """Seconds. It has no default here, so that a stored question always shows that it is one."""
+
+        _value_type: Any = PrivateAttr(default=None)
+
+        def __init__(
+            self,
+            /,
+            text: str | None = None,
+            *,
+            choices: Sequence[str] | None = None,
+            schema: type[AskedT_co] | Mapping[str, Any] | None = None,
+            expires: float | timedelta = _DAY,
+            **fields: Unpack[MessageFields],
+        ) -> None:
+            value_type = None if isinstance(schema, Mapping) else schema
+            if value_type is not None:
+                schema = TypeAdapter(value_type).json_schema()
+            super().__init__(text, **_given(choices=choices, schema=schema, expires=expires, **fields))
+            self._value_type = value_type
+
+        _positional(__init__)
+
+        @model_validator(mode="before")
+        @classmethod
+        def _expire_in_a_day(cls, given: Any) -> Any:
+            return {"expires": _DAY, **given} if isinstance(given, Mapping) else given
+
+        @field_validator("choices")
+        @classmethod
+        def _check_choices(cls, choices: tuple[str, ...]) -> tuple[str, ...]:
+            if len({choice.casefold() for choice in choices}) < len(choices):
+                raise ValueError("choices must differ by more than letter case")
+            return choices
+
+        @model_validator(mode="after")
+        def _check_kind(self) -> Self:
+            if self.choices and self.schema is not None:
+                raise ValueError("a question has choices or a schema, not both")
+            return self
+
+        @property
+        def value_type(self) -> Any:
+            """The type that was given as `schema`, if one was. It is not stored."""
+            return self._value_type
+
+
+def _kind_of(message: Any) -> str:
+    if isinstance(message, dict):
+        return "message" if _QUESTION_FIELDS.isdisjoint(message) else "question"
+    return "question" if isinstance(message, Question) else "message"
+
+
+AnyMessage = Annotated[
+    Annotated[Message, Tag("message")] | Annotated[Question, Tag("question")], Discriminator(_kind_of)
+]
+
+
+def parse_message(payload: Any) -> Message:
+    """The `Message` or `Question` that a stored payload holds."""
+    return (Question if _kind_of(payload) == "question" else Message).model_validate(payload)
+
+
+class Answer(BaseModel, Generic[ValueT_co], frozen=True):
+    """The result of a question's task."""
+
+    choice: str | None = None
+    text: str | None = None
+    """What the person wrote, if anything."""
+    value: ValueT_co = None  # type: ignore[assignment]
+    """For a question with a schema."""
+    by: str
+    """The person's id."""
+    channel: str | None = None
+    answered_at: datetime | None = None
+
+
+class Button(Terse):
+    label: str
+    url: str | None = None
+    data: str | None = None
+    """What the provider's callback carries back when it is pressed."""
+
+
+class Reply(Terse):
+    """The ways to answer one question."""
+
+    code: str | None = None
+    url: str | None = None
+    buttons: tuple[Button, ...] = ()
+    address: str | None = None
+    """Where written replies go, if not to the sender."""
+
+
+class Delivery(Terse):
     """One message on its way out through one channel."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     id: str
     """Hex digits, the same on every retry: the key by which a provider can drop duplicates."""
-    message: Message
+    message: AnyMessage
     person: str | None = None
     address: str | None = None
     """The person's address on this channel. None when the message went straight to `channel:NAME`."""
     sender: str | None = None
     conversation: str | None = None
+    language: str | None = None
+    priority: Priority = "normal"
+    reply: Reply | None = None
+    thread: str | None = None
+    """The provider's id of the message that this one answers."""
+    cut: bool = False
+    """Whether part of the message was left out to fit the channel."""
+    whole_on: str | None = None
+    """The channel that carries all of a message that is cut on this one."""
 
 
-class DeliveryRecord(BaseModel):
-    """The result of a message's task."""
+class Decision(Terse):
+    """One thing that was decided about a message, and why."""
 
-    model_config = ConfigDict(frozen=True)
+    rule: str
+    outcome: str
+    reason: str
+    channel: str | None = None
+    at: datetime | None = None
+
+
+class DeliveryRecord(BaseModel, frozen=True):
+    """The result of a message's task. It is stored whole, since a task found by id gives plain JSON."""
 
     id: str
-    channel: str
+    channel: str | None = None
+    """None if nothing was sent."""
     person: str | None = None
-    status: Literal["sent"] = "sent"
-    sent_at: datetime
+    status: DeliveryStatus = "sent"
+    sent_at: datetime | None = None
+    delivered_at: datetime | None = None
+    read_at: datetime | None = None
     provider_id: str | None = None
-
-
-class _TextOfHtml(HTMLParser):
-    """Keeps the words, the line breaks and the targets of links."""
-
-    _PARAGRAPHS = frozenset({"p", "pre", "blockquote", "table", "hr", "h1", "h2", "h3", "h4", "h5", "h6"})
-    _LINES = frozenset({"div", "section", "article", "header", "footer", "ul", "ol", "li", "dt", "dd", "tr"})
-    _INLINE = frozenset({"a", "br", "img", "td", "th"})
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._pieces: list[str] = []
-        self._gap = ""  # White space that is written only if more text follows.
-        self._open_pres = 0
-        self._link = ""
-        self._link_start = 0
-
-    @classmethod
-    def read(cls, html: str) -> str:
-        import nh3
-
-        # nh3 repairs broken markup as a browser would; HTMLParser alone raises on some of it.
-        tags = set(cls._PARAGRAPHS | cls._LINES | cls._INLINE)
-        reader = cls()
-        reader.feed(nh3.clean(html, tags=tags, clean_content_tags={"script", "style", "title"}))
-        reader.close()
-        return "".join(reader._pieces).strip("\n")
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self._separate(tag)
-        match tag:
-            case "br":
-                self._gap = self._gap.strip(" ") + "\n"
-            case "li":
-                self.handle_data("- ")
-            case "img":
-                self.handle_data(dict(attrs).get("alt") or "")
-            case "pre":
-                self._open_pres += 1
-            case "a":
-                self._link, self._link_start = dict(attrs).get("href") or "", len(self._pieces)
-
-    def handle_endtag(self, tag: str) -> None:
-        self._separate(tag)
-        if tag == "pre":
-            self._open_pres -= 1
-        elif tag == "a" and self._link and self._link not in "".join(self._pieces[self._link_start :]):
-            self.handle_data(f" ({self._link})")
-
-    def handle_data(self, data: str) -> None:
-        for piece in [data] if self._open_pres else re.split(r"([ \t\r\n]+)", data):
-            if piece.isspace() and not self._open_pres:
-                self._gap = self._gap or " "
-            elif piece:
-                self._pieces.append(self._gap + piece if self._pieces else piece)
-                self._gap = ""
-
-    def _separate(self, tag: str) -> None:
-        if tag in self._PARAGRAPHS:
-            self._gap = "\n\n"
-        elif tag in self._LINES:
-            self._gap = self._gap.strip(" ") or "\n"
-        elif tag in ("td", "th"):
-            self._gap = self._gap or " "
+    cut: bool = False
+    whole_on: str | None = None
+    digest: str | None = None
+    """The id of the digest that carried it."""
+    decisions: tuple[Decision, ...] = ()

@@ -18,9 +18,17 @@ if TYPE_CHECKING:
     from reach_fabric.protocols.channel import Channel as Channel
     from reach_fabric.protocols.channel import ChannelSettings as ChannelSettings
     from reach_fabric.protocols.channel import SendFailed as SendFailed
+    from reach_fabric.protocols.content import Action as Action
+    from reach_fabric.protocols.content import Answer as Answer
+    from reach_fabric.protocols.content import Attachment as Attachment
+    from reach_fabric.protocols.content import Button as Button
+    from reach_fabric.protocols.content import Decision as Decision
     from reach_fabric.protocols.content import Delivery as Delivery
     from reach_fabric.protocols.content import DeliveryRecord as DeliveryRecord
     from reach_fabric.protocols.content import Message as Message
+    from reach_fabric.protocols.content import Question as Question
+    from reach_fabric.protocols.content import Reply as Reply
+    from reach_fabric.protocols.content import Variant as Variant
     from reach_fabric.protocols.envelope import Budget as Budget
     from reach_fabric.protocols.errors import Cause as Cause
     from reach_fabric.protocols.errors import ConfigError as ConfigError
@@ -48,7 +56,19 @@ else:
         "fabric.client.tools": ["Tool", "Tools"],
         "fabric.host.context": ["Context"],
         "protocols.channel": ["Channel", "ChannelSettings", "SendFailed"],
-        "protocols.content": ["Delivery", "DeliveryRecord", "Message"],
+        "protocols.content": [
+            "Action",
+            "Answer",
+            "Attachment",
+            "Button",
+            "Decision",
+            "Delivery",
+            "DeliveryRecord",
+            "Message",
+            "Question",
+            "Reply",
+            "Variant",
+        ],
         "protocols.envelope": ["Budget"],
         "protocols.errors": [
             "Cause",

@@ -9,7 +9,7 @@ import reach_fabric
 PROGRAM = """
 from typing import Any, assert_type
 from pydantic import BaseModel
-from reach_fabric import App, Context, Fabric, SyncFabric, Task
+from reach_fabric import Answer, App, Context, DeliveryRecord, Fabric, Message, Question, SyncFabric, Task
 
 app = App("typed")
 
@@ -41,6 +41,10 @@ async def main(fabric: Fabric, blocking: SyncFabric) -> None:
     assert_type(blocking.ask(summarize, "url"), list[str])
     assert_type(await fabric.ask("summarize", "url"), Any)
     assert_type(await fabric.ask(model, "prompt"), float)
+    assert_type(await fabric.ask("person:x", Question("Go?", choices=["yes"])), Answer[object])
+    assert_type((await fabric.ask("person:x", Question("How many?", schema=Tally))).value, Tally)
+    assert_type(await fabric.submit("person:x", Message("Done")), Task[DeliveryRecord])
+    Message("Done", until="seen")  # wrong
     await fabric.ask(summarize, 5)  # wrong
     await fabric.tell(count, 1, priority="urgent")  # wrong
 

@@ -11,7 +11,8 @@ from reach_fabric.fabric.client.task import Task
 from reach_fabric.fabric.client.tools import Tools
 from reach_fabric.fabric.client.views import result_of
 from reach_fabric.fabric.session import Session
-from reach_fabric.fabric.target import Target, target_named
+from reach_fabric.fabric.target import Target, answer_codec, message_codec, target_named
+from reach_fabric.protocols.content import Answer, DeliveryRecord, Message, Question
 from reach_fabric.protocols.envelope import Envelope
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.health import HealthTable
@@ -56,6 +57,8 @@ def make_request(
     target: Target[Any, Any], payload: object, options: Mapping[str, Any], limits: Limits
 ) -> Request:
     value = target.payload.validate(payload)
+    if target.payload is message_codec() and isinstance(value, Question):
+        target = Target(target.address, target.payload, answer_codec(value))
     envelope = Envelope("dispatch", "", target.address, target.payload.dump(value, limits))
     if not options:
         return Request(target, envelope, value, None)
@@ -71,6 +74,10 @@ class Sender(ABC):
     @overload
     async def ask(self, address: Target[P, R], payload: P, **options: Unpack[Options]) -> R: ...
     @overload
+    async def ask(self, address: str, payload: Question[R], **options: Unpack[Options]) -> Answer[R]: ...  # type: ignore[overload-overlap]
+    @overload
+    async def ask(self, address: str, payload: Message, **options: Unpack[Options]) -> DeliveryRecord: ...
+    @overload
     async def ask(self, address: str, payload: object = None, **options: Unpack[Options]) -> Any: ...
     async def ask(self, address: object, payload: object = None, **options: Unpack[Options]) -> Any:
         """Send a task and wait for its result. Raises `TaskFailed` if it ends without one."""
@@ -79,6 +86,14 @@ class Sender(ABC):
 
     @overload
     async def submit(self, address: Agent[P, R], payload: P, **options: Unpack[Options]) -> Task[R]: ...
+    @overload
+    async def submit(  # type: ignore[overload-overlap]
+        self, address: str, payload: Question[R], **options: Unpack[Options]
+    ) -> Task[Answer[R]]: ...
+    @overload
+    async def submit(
+        self, address: str, payload: Message, **options: Unpack[Options]
+    ) -> Task[DeliveryRecord]: ...
     @overload
     async def submit(self, address: str, payload: object = None, **options: Unpack[Options]) -> Task[Any]: ...
     async def submit(self, address: object, payload: object = None, **options: Unpack[Options]) -> Task[Any]:
