@@ -14,7 +14,7 @@ Priority = Literal["critical", "normal", "bulk"]
 
 WorkKind = Literal["dispatch", "handoff"]
 EventKind = Literal["progress", "data", "retry", "handoff", "result", "failure"]
-OwnKind = Literal["step", "sleep", "spend", "limit", "receive", "forget"]
+OwnKind = Literal["step", "sleep", "spend", "limit", "receive", "signal", "forget"]
 """Requests that the store serves itself, with no host."""
 
 
@@ -60,6 +60,8 @@ class Envelope(Struct, omit_defaults=True, gc=False):
     terms: Terms | None = None
     text: str | None = None
     causes: list[Cause] | None = None
+    via: str | None = None
+    """The channel on which a person wrote, for a reply to them."""
 
     # Stamped by the store.
     at: int = 0

@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from reach_fabric.protocols.envelope import Envelope
+from reach_fabric.protocols.errors import Reason
 
 
 class Addressable(Protocol):
@@ -32,6 +33,14 @@ class Handoff(Exception):
         self.to = to if isinstance(to, str) else to.address
         self.reason = reason or f"it chose {self.to}"
         super().__init__(self.to, self.reason)
+
+
+class Ended(Exception):
+    """End this task at once for `reason`, with no retry and no handoff."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message)
+        self.reason: Reason = reason
 
 
 class Transient(Exception):

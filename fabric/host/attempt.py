@@ -19,7 +19,7 @@ from reach_fabric.fabric.store.records import Claim
 from reach_fabric.fabric.store.refusals import error_for
 from reach_fabric.protocols.envelope import Envelope
 from reach_fabric.protocols.identity import trace_id_of
-from reach_fabric.protocols.outcomes import Outcome
+from reach_fabric.protocols.outcomes import Ended, Outcome
 
 if TYPE_CHECKING:
     from reach_fabric.fabric.host.host import Host
@@ -107,6 +107,8 @@ class Attempt(Activity):
                 outcome = await self._handle()
             except GeneratorExit:
                 raise
+            except Ended as end:
+                outcome = ending(self.envelope, end.reason, str(end))
             except BaseException as error:
                 outcome = self.interruption or outcome_of(error, self.envelope, self.session.limits)
         outcome = self.interruption or outcome

@@ -20,6 +20,7 @@ _WAITS = {
     "pause": "{address}, which is paused",
     "timer": "a timer, until {until:%Y-%m-%d %H:%M:%S %Z}",
     "mail": "the next message of its key",
+    "signal": "an answer or a receipt",
 }
 
 

@@ -77,7 +77,7 @@ class Stragglers:
     async def _waits_by_choice(self, status: Status) -> bool:
         """For a time to come or a message, or for a task that does."""
         for _ in range(_LONGEST_CHAIN):
-            if any(wait.kind in ("timer", "mail") for wait in status.waiting_for):
+            if any(wait.kind in ("timer", "mail", "signal") for wait in status.waiting_for):
                 return True
             other = next((wait.task_id for wait in status.waiting_for if wait.task_id), None)
             if not other:

@@ -55,6 +55,7 @@ function ready.claim_notice(task, whole, queued)
   if task.trace or task.priority or task.attempt then
     envelope.trace, envelope.priority, envelope.attempt = task.trace, task.priority, task.attempt
   end
+  if task.via then envelope.via = task.via end
   if queued and queued > 0 then envelope.queued = queued end
   local past = (task.run > 1 or task.hop or task.linked) and ready.past(task) or nil
   local state = spec and spec.stateful and task.key and call('HGET', prefix .. 'state:' .. task.to, task.key) or ''

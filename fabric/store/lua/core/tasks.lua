@@ -68,6 +68,7 @@ function tasks.create(envelope, parent, bound)
   if envelope.trace then task.trace = envelope.trace end
   if envelope.priority then task.priority = envelope.priority end
   if envelope.conversation then task.conversation = envelope.conversation end
+  if envelope.via then task.via = envelope.via end
   if envelope.kind ~= 'dispatch' then task.own = envelope.kind end
   if parent then adopt(task, parent, envelope, bound) end
   records.add_task(task)
@@ -188,6 +189,7 @@ function tasks.finish(task, causes, body)
   tell_waiters(task)
   if task.awaited then task.awaited = nil end
   if task.watchers then task.watchers = nil end
+  if task.signalled or task.listeners then signals.forget(task) end
   if task.receivers then task.taken, task.receivers = nil, nil end
   tasks.cancel_children(task, reason == 'expired' and reason or 'cancelled')
   if task.host then notices.send(task.host, {'revoke', task.id, task.run}) else tasks.vacate(task) end

@@ -1,5 +1,5 @@
 -- delegate: a handler's request, under an id derived from what it asks for, so that a rerun finds it.
--- Its own steps, sleeps, spends, limits and receipts of mail are subtasks too, served here with no host.
+-- Its own steps, sleeps, spends, limits and waits for mail or signals are subtasks too, served here with no host.
 -- With `awaits`, the parent's host is told of its end. Replies: 0 | a refusal (nothing written).
 
 local own = {}
@@ -45,6 +45,11 @@ function own.receive(task, _, parent)
   receiving.ask(parent, task)
 end
 
+function own.signal(task, envelope, parent)
+  local terms = envelope.terms or {}
+  signals.listen(parent, task, terms.due or terms.delay and now + terms.delay)
+end
+
 local function check_room(envelope, parent)
   -- Mail on its way to a person is accepted work, and must drain.
   if addresses.is_for_people(parent.to) then return nil end
@@ -54,9 +59,10 @@ local function check_room(envelope, parent)
   if not (envelope.terms and envelope.terms.detach) then return trees.check_growth(parent, 1) end
 end
 
--- A message received before a replay has since had a turn of its own.
+-- A message received before a replay has since had a turn of its own, and signals went with the failure.
 local function deserves_another_go(task, parent)
-  if task.linked or not (task.causes or task.ended and task.own == 'receive') then return false end
+  local is_news = task.own == 'receive' or task.own == 'signal'
+  if task.linked or not (task.causes or task.ended and is_news) then return false end
   return task.withdrawn or task.seq < (parent.reopened or 0)
 end
 

@@ -17,7 +17,8 @@ local function waits_of(task)
     for _, id in ipairs(call('LRANGE', prefix .. 'children:' .. task.id, -4 * CHUNK, -1)) do
       local child = load_task(id)
       if child and child.awaited then
-        local kind = child.own == 'receive' and 'mail' or child.own and 'timer' or 'subtask'
+        local kind = child.own == 'receive' and 'mail' or child.own == 'signal' and 'signal'
+          or child.own and 'timer' or 'subtask'
         waits[#waits + 1] = {kind = kind, address = child.to, task_id = id, due = child.due}
         if #waits == SHOWN_WAITS then break end
       end

@@ -1,0 +1,39 @@
+"""What the fabric's own handlers can do beyond `Context`: leave their lane, and wait for signals."""
+
+from reach_fabric.fabric.host.context import Context
+from reach_fabric.fabric.session import Session
+from reach_fabric.protocols.envelope import Envelope, Terms
+from reach_fabric.protocols.errors import TaskFailed
+from reach_fabric.protocols.options import When, milliseconds
+
+
+def session_of(ctx: Context) -> Session:
+    return ctx._session
+
+
+def claim_of(ctx: Context) -> tuple[str, int]:
+    """The task and run by which the store fences what this handler writes."""
+    return ctx.task_id, ctx._attempt.envelope.run
+
+
+def via_of(ctx: Context) -> str | None:
+    """If this task is a reply to a person, the channel on which they wrote."""
+    return ctx._attempt.envelope.via
+
+
+def leave_lane(ctx: Context) -> None:
+    """Stay open, but let the next task of this mailbox run. Doing it again changes nothing."""
+    ctx._attempt.require_open()
+    ctx._session.store.link.send(("leave_lane", *claim_of(ctx)))
+
+
+async def wait_for_signal(ctx: Context, name: str, timeout: When | None = None) -> str | None:
+    """The body of this task's signal, or None once the time is up. A rerun waits only for what is left."""
+    terms = None if timeout is None else Terms(*milliseconds("timeout", timeout))
+    journal, envelope = ctx._attempt.open_journal(), Envelope("signal", to=f"signal:{name}", terms=terms)
+    journal.name(envelope, b"", None)
+    # Cancelling the wait leaves its timer running, for a retry to find.
+    outcome = await journal.request(envelope, journal.find(envelope.id), cancels=False)
+    if outcome.causes:
+        raise TaskFailed(outcome.causes)
+    return outcome.body
