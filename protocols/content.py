@@ -328,8 +328,8 @@ class Answer(BaseModel, Generic[ValueT_co], frozen=True):
     """What the person wrote, if anything."""
     value: ValueT_co = None  # type: ignore[assignment]
     """For a question with a schema."""
-    by: str
-    """The person's id."""
+    by: str | None = None
+    """The person's id. None if a question sent straight to a channel was answered by its link."""
     channel: str | None = None
     answered_at: datetime | None = None
 

@@ -12,6 +12,7 @@ from reach_fabric.fabric.client.tools import Tools
 from reach_fabric.fabric.client.views import result_of
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.target import Target, answer_codec, message_codec, target_named
+from reach_fabric.protocols.address import split_reply
 from reach_fabric.protocols.content import Answer, DeliveryRecord, Message, Question
 from reach_fabric.protocols.envelope import Envelope
 from reach_fabric.protocols.errors import Rejected
@@ -33,7 +34,8 @@ class Request(Struct, gc=False):
     idempotency_key: str | None
 
     def canonical(self) -> bytes:
-        return self.target.payload.canonical(self.value, self.envelope.body or "null")
+        content = self.target.payload.canonical(self.value, self.envelope.body or "null")
+        return content + self.envelope.via.encode() if self.envelope.via else content
 
     def hold_idempotency_key(self) -> None:
         """Have the store remember the key for a day, for this address and all senders."""
@@ -60,6 +62,8 @@ def make_request(
     if target.payload is message_codec() and isinstance(value, Question):
         target = Target(target.address, target.payload, answer_codec(value))
     envelope = Envelope("dispatch", "", target.address, target.payload.dump(value, limits))
+    if target.payload is message_codec():
+        envelope.to, envelope.via = split_reply(target.address)
     if not options:
         return Request(target, envelope, value, None)
     apply_options(envelope, options, limits)
