@@ -4,16 +4,30 @@ import json
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from typing import ClassVar, Generic, Literal, TypeVar, get_args
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar, get_args
 from urllib.parse import quote, quote_plus, unquote
+from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, ConfigDict, Field, Secret, SecretBytes, SecretStr
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    Secret,
+    SecretBytes,
+    SecretStr,
+    model_validator,
+)
 
+from reach_fabric.protocols.abilities import Abilities, ChannelProfile, Confirmation, Pace
 from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.inbound import Callback, Inbound, Press
+from reach_fabric.protocols.section import fold_case
 from reach_fabric.protocols.wording import clip, suggest
 
-FailureKind = Literal["transient", "throttled", "permanent", "refused", "unknown"]
+FailureKind = Literal["transient", "throttled", "permanent", "refused", "unknown", "review"]
 
 MAX_RETRY_AFTER = 3600.0
 """The longest pause, in seconds, that a provider can ask for."""
@@ -23,15 +37,46 @@ _SHORTEST_TOKEN = 8
 _QUOTED_LENGTH = 300
 
 
-class ChannelSettings(BaseModel):
+def _pauses(given: Any) -> Any:
+    """A list, one number, or numbers with commas between them."""
+    if isinstance(given, str):
+        return [pause.strip() for pause in given.split(",")]
+    return [given] if isinstance(given, int | float) else given
+
+
+class ChannelSettings(Pace):
     """What a channel's entry in the config may say. Declare each secret as a `SecretStr`."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, allow_inf_nan=False)
+    model_config = ConfigDict(coerce_numbers_to_str=False)
 
     concurrency: int = Field(default=32, ge=1)
     """Sends in flight."""
     attempts: int = Field(default=3, ge=1)
     """Tries on this channel before a message moves to the person's next address."""
+    retry: Annotated[tuple[Annotated[float, Field(ge=0, le=86400)], ...] | None, BeforeValidator(_pauses)] = (
+        None
+    )
+    """The seconds before each further try, give or take a fifth, in place of `attempts` and full jitter."""
+    on_unknown: Annotated[Literal["resend", "review"], BeforeValidator(fold_case)] = "resend"
+    """What follows a send that was cut off, where the provider can neither drop a repeat nor be asked."""
+    quota_timezone: ZoneInfo = ZoneInfo("UTC")
+    """Where the quota's day begins at midnight."""
+    test: bool = False
+    """It reaches nobody real, so test messages may use it."""
+    abilities: Abilities = Abilities()
+    """Only the fields that differ from the adapter's."""
+
+    @model_validator(mode="after")
+    def _check_tries(self) -> Self:
+        if "attempts" in self.model_fields_set and self.attempts != self.tries:
+            raise ValueError(
+                f"`retry` makes {self.tries} attempts, not {self.attempts}. Leave `attempts` out"
+            )
+        return self
+
+    @property
+    def tries(self) -> int:
+        return self.attempts if self.retry is None else len(self.retry) + 1
 
     def secret_texts(self) -> Iterator[str]:
         """What `redact` removes. Extend it with any form of a secret that the adapter derives and sends."""
@@ -41,14 +86,30 @@ class ChannelSettings(BaseModel):
 SettingsT = TypeVar("SettingsT", bound=ChannelSettings)
 
 
+@dataclass(frozen=True)
+class Receipt:
+    """A provider's word that a message has arrived or was read."""
+
+    delivery_id: str
+    status: Confirmation
+
+
 class Channel(ABC, Generic[SettingsT]):
     """One way to reach people. It is built inside a running event loop, and its sends overlap."""
 
     Settings: ClassVar[type[ChannelSettings]] = ChannelSettings
+    abilities: ClassVar[Abilities] = Abilities()
 
     def __init__(self, name: str, settings: SettingsT) -> None:
         self.name = name
         self.settings = settings
+
+    @classmethod
+    def profile(cls, settings: ChannelSettings) -> ChannelProfile:
+        """What the rest of the app knows of this channel."""
+        pace = Pace(**{name: getattr(settings, name) for name in Pace.model_fields})
+        abilities = cls.abilities.changed_by(settings.abilities)
+        return ChannelProfile(abilities=abilities, pace=pace, test=settings.test)
 
     @classmethod
     def check_address(cls, address: str) -> None:
@@ -60,6 +121,17 @@ class Channel(ABC, Generic[SettingsT]):
 
         Never retry: only the caller can record a try so that it survives a crash.
         """
+
+    async def look_up(self, delivery: Delivery) -> str | bool:
+        """Ask the provider about a send that was cut off: its id for the message, True, or False if unsent.
+
+        Define it only if False is certain. Any exception means that the provider could not tell.
+        """
+        raise NotImplementedError
+
+    async def receive(self, callback: Callback) -> Sequence[Inbound | Press | Receipt]:
+        """Read a provider's request. Verify it first: raise `Unauthentic`, or `ValueError` if malformed."""
+        raise NotImplementedError
 
     async def aclose(self) -> None:
         """Release connections. No send follows."""
@@ -73,6 +145,7 @@ class SendFailed(Exception):
     permanent   Not sent; the message or the settings are wrong.
     refused     Not sent; the recipient is gone or said no.
     unknown     Cut off midway, so it may have been sent.
+    review      Someone must look at it, and no other channel is tried.
     """
 
     def __init__(self, kind: FailureKind, message: str, retry_after: float | None = None) -> None:

@@ -52,6 +52,10 @@ class Cause(Struct, frozen=True, omit_defaults=True):
     message: str
     permanent: bool = False
     """Whether trying again would be of no use."""
+    kind: str | None = None
+    """How a channel failed: `transient`, `throttled`, `permanent`, `refused`, `unknown` or `review`."""
+    retry_after: float | None = None
+    """The seconds for which that channel is known to send nothing."""
 
 
 class TaskFailed(ReachError):

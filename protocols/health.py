@@ -56,7 +56,11 @@ class Health(Struct, frozen=True):
     success_rate: float | None
     """Of recent attempts; None before the first."""
     latency: float | None
-    """Their mean duration in seconds."""
+    """Their mean duration in seconds. For a channel, both figures are of its sends to the provider."""
+    quota_left: int | None = None
+    """Of a channel's daily quota, if it has one."""
+    wait: float = 0
+    """Seconds until a channel's limits, or its provider, let it send again."""
 
 
 HealthTable = dict[str, Health]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from reach_fabric.protocols.abilities import ChannelProfile
 from reach_fabric.protocols.channel import Channel, ChannelSettings
 from reach_fabric.protocols.config import ChannelConfig, Config
 from reach_fabric.protocols.errors import ConfigError
@@ -31,6 +32,10 @@ class ChannelPlan:
     name: str
     adapter: type[Channel[Any]]
     settings: ChannelSettings
+
+    @property
+    def profile(self) -> ChannelProfile:
+        return self.adapter.profile(self.settings)
 
 
 def plan_channels(config: Config, own: _Adapters) -> dict[str, ChannelPlan]:
@@ -61,12 +66,16 @@ def _entries_for_unused(config: Config, own: _Adapters) -> dict[str, ChannelConf
 
 
 def _plan(name: str, entry: ChannelConfig, own: _Adapters, origin: str) -> ChannelPlan:
-    try:
-        adapter = _find_adapter(entry.type, own)
-    except ConfigError as error:
-        raise config_fault(origin, ("channels", name, "type"), str(error)) from error.__cause__
+    adapter = adapter_for(name, entry, own, origin)
     settings = validate_section(adapter.Settings, entry.settings, origin, ("channels", name))
     return ChannelPlan(name, adapter, settings)
+
+
+def adapter_for(name: str, entry: ChannelConfig, own: _Adapters, origin: str) -> type[Channel[Any]]:
+    try:
+        return _find_adapter(entry.type, own)
+    except ConfigError as error:
+        raise config_fault(origin, ("channels", name, "type"), str(error)) from error.__cause__
 
 
 def _find_adapter(type_name: str, own: _Adapters) -> type[Channel[Any]]:

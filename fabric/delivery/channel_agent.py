@@ -5,6 +5,7 @@ from typing import Any
 
 from reach_fabric.fabric.agent import Agent
 from reach_fabric.fabric.delivery.notice import conclude, message_for
+from reach_fabric.fabric.delivery.sending import delivery_id as delivery_id
 from reach_fabric.fabric.host.context import Context
 from reach_fabric.protocols.address import CHANNEL, PERSON, check_name
 from reach_fabric.protocols.channel import Channel, ChannelSettings, SendFailed, redact
@@ -54,13 +55,8 @@ class ChannelHandler:
         await self._channel.aclose()
 
 
-def delivery_id(ctx: Context) -> str:
-    """The same on every retry and channel. A task handed from person to person tells each under its own."""
-    return f"{ctx.task_id}{len(ctx.handoffs):02x}" if ctx.handoffs else ctx.task_id
-
-
 def channel_agent(name: str, adapter: type[Channel[Any]], settings: ChannelSettings) -> Agent[Any, Any]:
     address = CHANNEL + check_name(name, "a channel")
-    options = {"name": address, "concurrency": settings.concurrency, "attempts": settings.attempts}
+    options = {"name": address, "concurrency": settings.concurrency, "attempts": settings.tries}
     options["timeout"] = SEND_TIMEOUT
     return Agent(ChannelHandler, options, address=address, arguments=(name, adapter, settings))

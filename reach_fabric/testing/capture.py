@@ -6,21 +6,36 @@ from functools import partial
 from typing import Any
 
 from reach_fabric.adapters.channels.function import channel_of
-from reach_fabric.adapters.channels.registry import ChannelPlan, channel_entries, check_addresses
+from reach_fabric.adapters.channels.registry import ChannelPlan, adapter_for, channel_entries, check_addresses
 from reach_fabric.fabric.agent import Agent
 from reach_fabric.protocols.channel import Channel, ChannelSettings, FailureKind, SendFailed
-from reach_fabric.protocols.config import Config
+from reach_fabric.protocols.config import ChannelConfig, Config
 from reach_fabric.protocols.content import Delivery, Message
 from reach_fabric.protocols.errors import ConfigError
+from reach_fabric.protocols.section import validate_section
 from reach_fabric.protocols.wording import suggest
+
+_Send = Callable[[str, Delivery], Awaitable[str | None]]
 
 
 @dataclass(frozen=True)
 class Sent:
     channel: str
-    person: str | None
-    address: str | None
-    message: Message
+    delivery: Delivery
+    """As the real adapter would have got it."""
+    provider_id: str
+
+    @property
+    def person(self) -> str | None:
+        return self.delivery.person
+
+    @property
+    def address(self) -> str | None:
+        return self.delivery.address
+
+    @property
+    def message(self) -> Message:
+        return self.delivery.message
 
     @property
     def text(self) -> str:
@@ -28,15 +43,34 @@ class Sent:
 
 
 def captured_channels(
-    config: Config, own: Mapping[str, type[Channel[Any]]], send: Callable[[str, Delivery], Awaitable[None]]
+    config: Config, own: Mapping[str, type[Channel[Any]]], send: _Send
 ) -> dict[str, ChannelPlan]:
-    """The app's channels by name only: no real adapter is even loaded. `send` gets that name."""
-    plans = {
-        name: ChannelPlan(name, channel_of(partial(send, name)), ChannelSettings())
-        for name in channel_entries(config, own)
-    }
+    """The app's channels with their abilities and limits. No real adapter is built: `send` gets its name."""
+    plans = {}
+    for name, entry in channel_entries(config, own).items():
+        real = adapter_for(name, entry, own, config.origin)
+        captured = channel_of(partial(send, name))
+        captured.abilities = real.abilities
+        plans[name] = ChannelPlan(name, captured, _common_settings(name, real, entry, config.origin))
     check_addresses(config, plans)
     return plans
+
+
+def _common_settings(
+    name: str, real: type[Channel[Any]], entry: ChannelConfig, origin: str
+) -> ChannelSettings:
+    """Those that every channel has. The adapter's own may hold secrets that a test does not have."""
+    common, declared = ChannelSettings.model_fields, real.Settings.model_fields
+    defaults = {
+        field: declared[field].get_default(call_default_factory=True)
+        for field in common
+        if declared[field].default != common[field].default and not declared[field].is_required()
+    }
+    given = {
+        field: value for field, value in entry.settings.items() if field in common and "${" not in str(value)
+    }
+    settings = validate_section(ChannelSettings, given, origin, ("channels", name))
+    return settings.model_copy(update={field: defaults[field] for field in defaults.keys() - given.keys()})
 
 
 class Outbox:
@@ -49,10 +83,11 @@ class Outbox:
         self.failures = dict.fromkeys(plans)
         return plans
 
-    async def _send(self, channel: str, delivery: Delivery) -> None:
+    async def _send(self, channel: str, delivery: Delivery) -> str:
         if kind := self.failures[channel]:
             raise SendFailed(kind, "the test makes this channel fail")
-        self.sent.append(Sent(channel, delivery.person, delivery.address, delivery.message))
+        self.sent.append(Sent(channel, delivery, f"captured-{len(self.sent) + 1}"))
+        return self.sent[-1].provider_id
 
 
 def stand_in(
