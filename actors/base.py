@@ -10,7 +10,6 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
 import ray
@@ -53,10 +52,7 @@ class LoopActor(ABC):
     def __init__(self, release: Release) -> None:
         self.release, self.roster, self.life = release, release.roster(), random_id()
         self.node: str = ray.get_runtime_context().get_node_id()
-        paths = self.roster.import_paths
-        sys.path[:0] = [str(Path(path).absolute()) for path in paths if not Path(path).is_absolute()]
-        sys.path += [path for path in paths if Path(path).is_absolute() and path not in sys.path]
-        os.environ.update(self.roster.environment)
+        self.roster.surroundings.enter()
         log_with_ids()
         self._loop = uvloop.new_event_loop()
         self._stopped, self._changing, self._is_finishing = asyncio.Event(), asyncio.Lock(), False

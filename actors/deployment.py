@@ -1,7 +1,7 @@
 """Starting a plan's actors as a release, so that one which cannot start changes nothing."""
 
 import asyncio
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from reach_fabric.actors.health_actor import HealthActor
 from reach_fabric.actors.release import HEALTH, Release, Role, Roster
 from reach_fabric.actors.replica import Replica
 from reach_fabric.actors.supervisor import Supervisor
+from reach_fabric.actors.surroundings import Surroundings
 from reach_fabric.fabric.plan import Plan
 from reach_fabric.fabric.session import Session
 from reach_fabric.protocols.errors import ConfigError
@@ -27,15 +28,13 @@ class Deployment:
         self._plan, self._session = plan, session
         self._health: Any = None
 
-    async def prepare(
-        self, import_paths: Sequence[str], environment: Mapping[str, str], *, can_grow: bool, replaces: bool
-    ) -> None:
+    async def prepare(self, surroundings: Surroundings, *, can_grow: bool, replaces: bool) -> None:
         """Returns when the replicas have loaded their code. They take no work yet."""
         for agent in self._plan.hosted:
             placement.check_options(agent)
         roles = {agent.address: self.release.put_agent(agent) for agent in self._plan.hosted}
         home, url = ray.get_runtime_context().get_node_id(), self._session.store.link.url
-        self._roster = Roster(url, import_paths, environment, home, roles, self._plan.schedules)
+        self._roster = Roster(url, surroundings, home, roles, self._plan.schedules)
         self.release.put_roster(self._roster)
 
         counts = _first_counts(list(roles.values()), can_grow, replaces)

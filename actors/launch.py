@@ -10,6 +10,7 @@ from pathlib import Path
 
 from reach_fabric.actors.private_redis import private_redis
 from reach_fabric.actors.ray_runtime import runtime
+from reach_fabric.actors.surroundings import Surroundings, telemetry_environment
 from reach_fabric.fabric.client.connect import data_folder, given_redis_url, open_session
 from reach_fabric.fabric.client.fabric import Fabric
 from reach_fabric.fabric.plan import Plan
@@ -23,11 +24,6 @@ def given_ray_address(given: str | None) -> str | None:
     """None for a Ray of our own."""
     address = given or os.environ.get("RAY_ADDRESS") or None
     return None if address == "local" else address
-
-
-def telemetry_environment() -> dict[str, str]:
-    prefixes = ("OTEL_", "REACH_METRICS_", "REACH_JAEGER_")
-    return {name: value for name, value in os.environ.items() if name.startswith(prefixes)}
 
 
 @asynccontextmanager
@@ -59,9 +55,8 @@ async def _running(plan: Plan, session: Session, *, is_registered: bool) -> Asyn
     deployment = Deployment(plan, session, Release.new(plan.name, lasting=False))
     try:
         paths = [str(Path(path).absolute()) for path in sys.path]
-        await deployment.prepare(
-            paths, telemetry_environment(), can_grow=not runtime.is_local, replaces=False
-        )
+        surroundings = Surroundings(paths, telemetry_environment())
+        await deployment.prepare(surroundings, can_grow=not runtime.is_local, replaces=False)
         if not is_registered:
             await plan.register(session)
         await deployment.activate()

@@ -1,12 +1,13 @@
 """Ray for one run: the one this process already uses, a cluster, or a local one that stays on loopback."""
 
 import asyncio
+import glob
 import logging
 import os
 import secrets
 import subprocess
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -39,11 +40,14 @@ class Shipment:
     """A folder of code, which Ray copies to every node, leaving out what git ignores."""
 
     code: Path
-    data: Path
+    without: Sequence[Path]
 
     def runtime_env(self) -> dict[str, Any]:
-        own = [folder for folder in (self.data, Path(sys.prefix)) if self.code in folder.parents]
-        return {"working_dir": str(self.code), "excludes": [f"/{f.relative_to(self.code)}" for f in own]}
+        code, without = self.code.resolve(), [path.resolve() for path in self.without]
+        excludes = [
+            f"/{glob.escape(str(path.relative_to(code)))}" for path in without if code in path.parents
+        ]
+        return {"working_dir": str(code), "excludes": excludes}
 
 
 class RayRuntime:

@@ -14,10 +14,11 @@ import ray
 from ray import cloudpickle
 from ray.experimental import internal_kv
 
+from reach_fabric.actors.surroundings import Surroundings
 from reach_fabric.fabric.agent import Agent
 from reach_fabric.fabric.schedules import Schedule
 from reach_fabric.protocols.errors import ConfigError
-from reach_fabric.protocols.identity import derived_id, random_id
+from reach_fabric.protocols.identity import random_id
 from reach_fabric.protocols.limits import Replicas
 
 NAMESPACE = "reach"
@@ -36,15 +37,12 @@ class Role:
     replicas: Replicas
     concurrency: int
     ray: Mapping[str, Any]
-    digest: str
 
 
 @dataclass(frozen=True)
 class Roster:
     redis_url: str = field(repr=False)
-    import_paths: Sequence[str]
-    """A relative one is within the shipped code."""
-    environment: Mapping[str, str] = field(repr=False)
+    surroundings: Surroundings
     home: str
     """The id of the node that deployed it."""
     roles: Mapping[str, Role]
@@ -97,9 +95,8 @@ class Release:
         return {name: actor for name, actor in found.items() if actor}
 
     def put_agent(self, agent: Agent[Any, Any]) -> Role:
-        code, policy = _pickled(agent), agent.policy
-        self._put(f"code/{agent.address}", code)
-        return Role(agent.address, policy.replicas, policy.concurrency, policy.ray, derived_id(content=code))
+        self._put(f"code/{agent.address}", _pickled(agent))
+        return Role(agent.address, agent.policy.replicas, agent.policy.concurrency, agent.policy.ray)
 
     def code(self, address: str) -> bytes:
         return self._get(f"code/{address}")

@@ -4,13 +4,21 @@ Ray must be joined before this is imported.
 """
 
 import asyncio
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from enum import StrEnum
+from typing import Any
+
+import ray
 
 from reach_fabric.actors import placement
+from reach_fabric.actors.base import logger
 from reach_fabric.actors.deployment import Deployment, all_started
-from reach_fabric.actors.release import SUPERVISOR, Release, address_of
+from reach_fabric.actors.release import NAMESPACE, SUPERVISOR, Release, Roster, address_of
 from reach_fabric.actors.supervisor_actor import SupervisorActor
+from reach_fabric.actors.surroundings import Surroundings
 from reach_fabric.fabric.client.connect import open_session
 from reach_fabric.fabric.plan import Plan
 from reach_fabric.fabric.session import Session
@@ -20,45 +28,68 @@ from reach_fabric.protocols.errors import ConfigError
 from reach_fabric.protocols.health import QueueOverview
 
 
-async def wait_for_nodes(count: int) -> None:
-    while len(await asyncio.to_thread(placement.live_nodes)) < count:
+async def wait_for_nodes(count: int, patience: float) -> None:
+    """A machine that is down must not keep the app from running on the others."""
+    give_up_at = time.monotonic() + patience
+    while (joined := len(await asyncio.to_thread(placement.live_nodes))) < count:
+        if time.monotonic() > give_up_at:
+            logger.warning("only %d of %d nodes have joined; going on with those", joined, count)
+            return
         await asyncio.sleep(0.5)
+
+
+class _Turn: ...
+
+
+@contextmanager
+def _one_at_a_time(app: str) -> Iterator[None]:
+    """An actor's name is the lock, since Ray frees it when its maker dies."""
+    turn: Any = ray.remote(_Turn)
+    try:
+        holder = turn.options(name=f"changing {app}", namespace=NAMESPACE, num_cpus=0).remote()
+    except ValueError:
+        raise ConfigError(f"another deploy or reload of {app} is under way. Try again after it.") from None
+    try:
+        yield
+    finally:
+        ray.kill(holder)
+
+
+class Stage(StrEnum):
+    """Each says what a rollout that is cut short there leaves."""
+
+    PREPARING = "Nothing was changed."
+    SWITCHING = "Its config may be stored, but its code does not run. Deploy again."
+    STARTING = "It is in place, and goes on starting."
 
 
 class Rollout:
     def __init__(self, plan: Plan, session: Session) -> None:
         self._plan, self._session, self._store = plan, session, session.store
-        self.has_switched = False
-        """Until then, the earlier release runs on untouched."""
+        self.stage = Stage.PREPARING
 
-    async def run(
-        self,
-        paths: Sequence[str],
-        environment: Mapping[str, str],
-        *,
-        can_grow: bool,
-        is_sole: bool,
-        force: bool,
-    ) -> Release:
+    async def run(self, surroundings: Surroundings, *, can_grow: bool, is_sole: bool, force: bool) -> Release:
         """With `is_sole`, no other Ray uses this Redis. Returns when the new release is healthy."""
-        plan, earlier = self._plan, Release.stored(self._plan.name)
-        release = Release.new(plan.name, lasting=True)
-        dropped = await self._check(force)
-        deployment = Deployment(plan, self._session, release)
-        try:
-            await deployment.prepare(paths, environment, can_grow=can_grow, replaces=bool(earlier))
-            await plan.register(self._session, dropped)
-            self.has_switched = True
-            if is_sole:
-                await self._evict_hosts_of_lost_rays([*earlier, release])
-            await deployment.activate(dropped)
-        except BaseException:
-            release.end()
-            raise
-        finally:
-            deployment.supervisor.close()
-        supervisor = deployment.start_at_home(SupervisorActor, SUPERVISOR)
-        await all_started([(plan.name, supervisor.settle.remote())])
+        plan = self._plan
+        with _one_at_a_time(plan.name):
+            earlier, release = Release.stored(plan.name), Release.new(plan.name, lasting=True)
+            dropped = await self._check(force)
+            deployment = Deployment(plan, self._session, release)
+            try:
+                await deployment.prepare(surroundings, can_grow=can_grow, replaces=bool(earlier))
+                self.stage = Stage.SWITCHING
+                await plan.register(self._session, dropped)
+                if is_sole:
+                    await self._evict_hosts_of_lost_rays([*earlier, release])
+                await deployment.activate(dropped)
+            except BaseException:
+                release.end()
+                raise
+            finally:
+                deployment.supervisor.close()
+            supervisor = deployment.start_at_home(SupervisorActor, SUPERVISOR)
+            self.stage = Stage.STARTING
+            await all_started([(plan.name, supervisor.settle.remote())])
         return release
 
     async def _queues(self) -> list[QueueOverview]:
@@ -82,37 +113,36 @@ class Rollout:
                     await self._store.evict(host.token, crashed=True)
 
 
-async def reload(plan: Plan) -> list[str]:
-    """Give the running app this plan's config. Returns the channels and router that changed."""
-    releases = Release.stored(plan.name)[::-1]
-    if not releases:
-        raise ConfigError(f"{plan.name} is not running on this Ray")
-    rosters = ((release, release.roster()) for release in releases)
-    alike = (
-        (release, roster)
-        for release, roster in rosters
-        if roster.is_active and {to for to in roster.roles if not is_for_people(to)} == set(plan.agents)
-    )
-    if (found := next(alike, None)) is None:
-        raise ConfigError(f"the running {plan.name} has other agents than this one. Use `reach deploy`.")
-    release, roster = found
-
-    configured = plan.without_agents()
-    dropped = [to for to in roster.roles if is_for_people(to) and to not in {a.address for a in plan.hosted}]
-    async with open_session(roster.redis_url, plan.name, plan.settings, read_environment=False) as session:
-        await plan.check(session.store, dropped)
-        if found_obstacles := await obstacles(
-            configured, session.store, (await session.store.overview()).queues, dropped
-        ):
-            raise ConfigError(f"nothing was reloaded, since {' '.join(found_obstacles)}")
-        for agent in configured.hosted:
-            agent.build()
-        roles = {agent.address: release.put_agent(agent) for agent in configured.hosted}
-        changed = [to for to, role in roles.items() if role != roster.roles.get(to)]
+async def reload(plan: Plan) -> None:
+    """Give the running app this plan's config."""
+    with _one_at_a_time(plan.name):
+        release, roster = _running(plan)
+        configured = plan.without_agents()
+        own = {agent.address for agent in plan.hosted}
+        dropped = [to for to in roster.roles if is_for_people(to) and to not in own]
+        async with open_session(roster.redis_url, plan.name, read_environment=False) as session:
+            store = session.store
+            await plan.check(store, dropped)
+            if found := await obstacles(configured, store, (await store.overview()).queues, dropped):
+                raise ConfigError(f"nothing was reloaded, since {' '.join(found)}")
+            for agent in configured.hosted:
+                agent.build()
+            roles = {agent.address: release.put_agent(agent) for agent in configured.hosted}
+            # The actors keep the exporter that they were deployed with, and so its address.
+            settings = plan.settings.model_copy(update={"trace_ui": session.settings.trace_ui})
+            await replace(configured, settings=settings).register(session, dropped)
         kept = {to: role for to, role in roster.roles.items() if not is_for_people(to)}
-        await configured.register(session, dropped)
         still_dropped = [to for to in [*roster.dropped, *dropped] if to not in roles]
         release.put_roster(replace(roster, roles=kept | roles, dropped=still_dropped))
-    actors = [(address_of(name), actor) for name, actor in release.actors().items()]
-    await all_started([(to, actor.refresh.remote()) for to, actor in actors if to and to in changed])
-    return changed + dropped
+        actors = [(address_of(name) or "", actor) for name, actor in release.actors().items()]
+        await all_started([(to, actor.refresh.remote()) for to, actor in actors if to in roles])
+
+
+def _running(plan: Plan) -> tuple[Release, Roster]:
+    if not (releases := Release.stored(plan.name)):
+        raise ConfigError(f"{plan.name} is not running on this Ray")
+    for release in releases[::-1]:
+        roster = release.roster()
+        if roster.is_active and {to for to in roster.roles if not is_for_people(to)} == set(plan.agents):
+            return release, roster
+    raise ConfigError(f"the running {plan.name} has other agents than this one. Use `reach deploy`.")

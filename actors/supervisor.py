@@ -155,7 +155,7 @@ class Supervisor:
             serving, queue = self.serving(address), queues[address]
             if any(replica.failure for replica in serving) and not queue.hosts:
                 failing.append(address)
-            elif not any(replica.is_started for replica in serving) and not queue.hosts:
+            elif not any(replica.is_started for replica in serving):
                 resting.append(address)
         if failing or (resting and (now >= self._attend_at or resting != self._resting)):
             await self._control.attend(resting, failing)

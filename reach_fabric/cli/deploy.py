@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reach_fabric.actors import keeper
-from reach_fabric.actors.launch import given_ray_address, telemetry_environment
+from reach_fabric.actors.launch import given_ray_address
 from reach_fabric.actors.ray_runtime import RayRuntime, Shipment, runtime
+from reach_fabric.actors.surroundings import Surroundings, telemetry_environment
 from reach_fabric.cli.loading import code_folder, load_app, load_env_file
 from reach_fabric.cli.output import err, out, print_json
 from reach_fabric.cli.status import show_queues
@@ -32,28 +33,27 @@ class DeployOptions:
     force: bool
 
 
-def _actors_environment(names: Sequence[str], is_local: bool) -> dict[str, str]:
+def _surroundings(code: Path, names: Sequence[str], is_local: bool) -> Surroundings:
     """On this machine, agents see what they would under `reach run`. A cluster's nodes have their own."""
     if missing := [name for name in names if name not in os.environ]:
         raise ConfigError(f"--env names a variable to pass on, and {missing[0].partition('=')[0]} is not set")
-    local = (
-        [name for name in os.environ if not name.startswith(("RAY_", "PYTHON", "PWD"))] if is_local else []
-    )
-    return {**telemetry_environment(), **{name: os.environ[name] for name in [*local, *names]}}
-
-
-def _shipped_paths(code: Path) -> list[str]:
-    """The import paths within the shipped folder, such as `src`."""
+    if is_local:
+        names = [*names, *(name for name in os.environ if not name.startswith(("RAY_", "PYTHON")))]
     paths = [Path(path).absolute() for path in sys.path]
-    own = [path for path in paths if path.is_relative_to(code) and not path.is_relative_to(sys.prefix)]
-    return [str(path.relative_to(code)) for path in own]
+    shipped = [path for path in paths if path.is_relative_to(code) and not path.is_relative_to(sys.prefix)]
+    return Surroundings(
+        [str(path.relative_to(code)) for path in shipped],
+        telemetry_environment() | {name: os.environ[name] for name in names},
+        # What an agent wrote to the shipped copy would be deleted with it.
+        str(Path.cwd()) if is_local else None,
+    )
 
 
 async def deploy(reference: str, options: DeployOptions, as_json: bool) -> int:
     from_file = load_env_file(options.env_file)
     plan, code, folder = load_app(reference).plan(), code_folder(reference), data_folder(options.data_dir)
     cluster, url = given_ray_address(options.ray), given_redis_url(options.redis)
-    environment = _actors_environment([*options.env, *from_file], is_local=not cluster)
+    surroundings = _surroundings(code, [*options.env, *from_file], is_local=not cluster)
 
     async with AsyncExitStack() as undo, AsyncExitStack() as stack:
 
@@ -64,31 +64,28 @@ async def deploy(reference: str, options: DeployOptions, as_json: bool) -> int:
             return record
 
         entrance = keeper.Record(cluster) if cluster else await keep("ray")
-        await stack.enter_async_context(runtime.use(entrance.address, entrance.token, Shipment(code, folder)))
-        from reach_fabric.actors.rollout import Rollout, wait_for_nodes
+        shipment = Shipment(code, [folder, Path(sys.prefix), *filter(None, [options.env_file])])
+        await stack.enter_async_context(runtime.use(entrance.address, entrance.token, shipment))
+        from reach_fabric.actors.rollout import Rollout, Stage, wait_for_nodes
 
         listen = runtime.node_address() if cluster else None
         own_url = url or (await keep("redis", listen)).address
         if listen and own_url.startswith("unix:"):
             raise ConfigError(f"other nodes cannot reach Redis at {shown(own_url)}. Give one that they can.")
         session = await stack.enter_async_context(open_session(own_url, plan.name, plan.settings))
-        rollout, waiting_for = Rollout(plan, session), f"{options.nodes} nodes"
+        rollout = Rollout(plan, session)
+        await wait_for_nodes(options.nodes, options.timeout)
+        err.print(f"deploying {plan.name} from {code}", style="dim")
         try:
             async with asyncio.timeout(options.timeout):
-                await wait_for_nodes(options.nodes)
-                waiting_for = "its actors"
-                err.print(f"deploying {plan.name} from {code}", style="dim")
-                paths = _shipped_paths(code)
                 release = await rollout.run(
-                    paths, environment, can_grow=bool(cluster), is_sole=not url, force=options.force
+                    surroundings, can_grow=bool(cluster), is_sole=not url, force=options.force
                 )
         except TimeoutError:
-            state = "It is in place, and goes on starting" if rollout.has_switched else "Nothing was changed"
-            raise ConfigError(
-                f"{plan.name} waited {options.timeout:g} s for {waiting_for}. {state}."
-            ) from None
+            waited = f"{plan.name} waited {options.timeout:g} s for its actors."
+            raise ConfigError(f"{waited} {rollout.stage}") from None
         finally:
-            if rollout.has_switched:
+            if rollout.stage is Stage.STARTING:
                 undo.pop_all()
         overview, logs = await session.store.overview(), runtime.log_folder()
 
@@ -120,11 +117,11 @@ async def reload(
     async with _running_ray(ray, data_folder(data_dir)):
         from reach_fabric.actors import rollout
 
-        changed = await rollout.reload(plan)
+        await rollout.reload(plan)
     if as_json:
-        print_json({"app": plan.name, "changed": changed})
+        print_json({"app": plan.name})
     else:
-        out.print(f"{plan.name} has its new config" + (f", in {', '.join(changed)} too." if changed else "."))
+        out.print(f"{plan.name} has its new config.")
     return 0
 
 

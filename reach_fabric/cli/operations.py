@@ -27,7 +27,7 @@ def deploy(
         list[str] | None, typer.Option(metavar="NAME", help="A variable to pass on to a cluster's actors.")
     ] = None,
     env_file: EnvFile = None,
-    nodes: Annotated[int, typer.Option(min=1, help="First wait until Ray has this many nodes.")] = 1,
+    nodes: Annotated[int, typer.Option(min=1, help="First wait for this many nodes, up to --timeout.")] = 1,
     timeout: Annotated[float, typer.Option(min=0, help="Seconds to wait until it is healthy.")] = 600,
     force: Annotated[
         bool, typer.Option("--force", help="Even if it cannot take over stored tasks or state.")

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from rich.table import Table
+from rich.table import Column, Table
 
 from reach_fabric.cli.output import duration, out, print_json
 from reach_fabric.cli.place import Place
@@ -69,7 +69,7 @@ def _actors_of(queue: QueueOverview) -> str:
 
 
 def show_queues(overview: Overview, health: HealthTable) -> None:
-    table = Table("address", "state", box=None, pad_edge=False)
+    table = Table(Column("address", no_wrap=True), "state", box=None, pad_edge=False, padding=(0, 1, 0, 0))
     for heading in ("actors", "open", "ready", "running", "waiting", "success", "latency"):
         table.add_column(heading, justify="right")
     for queue in sorted(overview.queues, key=lambda queue: (":" in queue.address, queue.address)):

@@ -7,6 +7,8 @@ import sys
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 from reach_fabric.fabric.store.server import ask_once
 
 REACH = str(Path(sys.executable).with_name("reach"))
@@ -23,6 +25,21 @@ async def pids_of(fabric, address):
 
 async def redis_pid(fabric):
     return int((await ask_once(fabric.redis_url, "INFO", "server")).split(b"process_id:")[1].split()[0])
+
+
+def is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def hosts_used_by(processes):
+    """Both ends of all their sockets."""
+    hosts = set()
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            hosts |= {end.ip for link in process.net_connections() for end in (link.laddr, link.raddr) if end}
+    return {host.removeprefix("::ffff:").replace("::1", "127.0.0.1") for host in hosts}
 
 
 def kill(pid):

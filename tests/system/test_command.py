@@ -1,7 +1,6 @@
 """The `reach` command, and the life of what `app.run` starts."""
 
 import asyncio
-import ipaddress
 import json
 import os
 import signal
@@ -15,7 +14,7 @@ import pytest
 from reach_fabric import App, ConfigError
 from reach_fabric.actors import private_redis
 from tests.support import until
-from tests.system.processes import REACH, finished, started
+from tests.system.processes import REACH, finished, hosts_used_by, is_running, started
 
 NEWSROOM = """
 import asyncio
@@ -52,18 +51,6 @@ def project(tmp_path, monkeypatch):
     (folder / "reach.yaml").write_text("limits: {backoff: 0.01}\n")
     monkeypatch.chdir(folder)
     return folder
-
-
-def is_running(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-def is_loopback(host):
-    address = ipaddress.ip_address(host)
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 async def test_run_ask_status_and_trace(project):
@@ -111,14 +98,7 @@ async def test_a_run_is_private_leaves_nothing_after_a_kill_and_is_resumed_by_th
         assert code == 3
 
         processes = psutil.Process(server.pid).children(recursive=True)
-        connections = [connection for process in processes for connection in process.net_connections()]
-        hosts = {
-            address.ip
-            for connection in connections
-            for address in (connection.laddr, connection.raddr)
-            if address
-        }
-        assert hosts and all(map(is_loopback, hosts))
+        assert hosts_used_by(processes) == {"127.0.0.1"}
         assert not [process for process in processes if "dashboard.py" in " ".join(process.cmdline())]
         assert [stat.S_IMODE(Path(path).stat().st_mode) for path in (socket_path, ".reach/redis")] == [
             0o600,

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from tests.support import until
-from tests.system.processes import REACH, finished, started
+from tests.system.processes import REACH, finished, is_running, started
 
 pytestmark = pytest.mark.timeout(300)
 
@@ -150,10 +150,6 @@ async def test_ctrl_c_during_a_pause_leaves_nothing_behind():
         with suppress(psutil.Error):
             return process.status() == psutil.STATUS_STOPPED
 
-    def is_alive(process):
-        with suppress(psutil.Error):
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-
     async with started(REACH, "drill", "--faults", 40, start_new_session=True) as process:
         descendants = psutil.Process(process.pid).children
         while not any(map(is_stopped, family := descendants(recursive=True))):
@@ -165,4 +161,4 @@ async def test_ctrl_c_during_a_pause_leaves_nothing_behind():
         await process.communicate()
     assert process.returncode == 130
     assert folder.name.startswith("reach-drill-") and not folder.exists()
-    await until(lambda: not any(map(is_alive, family)))
+    await until(lambda: not any(map(is_running, family)))

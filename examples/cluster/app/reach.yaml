@@ -1,0 +1,2 @@
+people:
+  editor: {addresses: {console: editor}}
