@@ -14,7 +14,7 @@ from typing import Annotated, Any, Generic, TypedDict, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PydanticUserError, field_validator
 
 from reach_fabric.fabric.target import Target
-from reach_fabric.protocols.address import TOPIC, check_name
+from reach_fabric.protocols.address import CHANNEL, TOPIC, check_name, inbound_topic
 from reach_fabric.protocols.codec import Codec
 from reach_fabric.protocols.errors import ConfigError
 from reach_fabric.protocols.limits import Replicas
@@ -40,6 +40,7 @@ class AgentOptions(TypedDict, total=False):
     repeatable: bool
     """A rerun may replace its request to this agent with a different one."""
     subscribes: str | Sequence[str]
+    """Topics, and channels whose inbound messages it gets, as text and keyed by person."""
     ray: Mapping[str, Any]
     """Actor options, such as `num_cpus`, `num_gpus`, `resources` and `runtime_env`."""
 
@@ -78,10 +79,12 @@ class Policy(BaseModel):
 
     @field_validator("subscribes")
     @classmethod
-    def _only_topics(cls, addresses: tuple[str, ...]) -> tuple[str, ...]:
-        if not all(address.startswith(TOPIC) and address != TOPIC for address in addresses):
-            raise ValueError("an agent subscribes to addresses of the form topic:NAME")
-        return addresses
+    def _as_topics(cls, addresses: tuple[str, ...]) -> tuple[str, ...]:
+        if not all(
+            address.startswith((TOPIC, CHANNEL)) and address.partition(":")[2] for address in addresses
+        ):
+            raise ValueError("an agent subscribes to addresses of the form topic:NAME or channel:NAME")
+        return tuple(inbound_topic(one) if one.startswith(CHANNEL) else one for one in addresses)
 
 
 @dataclass(frozen=True)

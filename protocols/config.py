@@ -10,6 +10,7 @@ from pydantic import (
     model_validator,
 )
 
+from reach_fabric.protocols.callbacks import Callbacks
 from reach_fabric.protocols.limits import Limits, Rate
 from reach_fabric.protocols.people import Person
 from reach_fabric.protocols.section import Name, Section, Text, fold_case, validate_section
@@ -39,6 +40,7 @@ class Config(Section):
     people: dict[Name, Person] = Field(default_factory=dict)
     limits: Limits = Field(default_factory=Limits)
     rates: dict[Name, Rate] = Field(default_factory=dict)
+    callbacks: Callbacks = Callbacks()
     durability: Annotated[Literal["strict", "relaxed"], BeforeValidator(fold_case)] = "strict"
     """`relaxed` accepts a Redis that has neither `appendfsync always` nor a replica."""
 

@@ -39,6 +39,8 @@ class Terms(Struct, omit_defaults=True, gc=False):
     """A digest of the address and the idempotency key."""
     digest: str | None = None
     """A digest of the request, to notice that key being reused for another."""
+    progress_to: str | None = None
+    progress_via: str | None = None
     amount: float | None = None
     rate: int | None = None
     period: int | None = None

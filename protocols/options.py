@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any, TypedDict, get_args
 
+from reach_fabric.protocols.address import CHANNEL, PERSON, split_reply
 from reach_fabric.protocols.envelope import Budget, Envelope, Priority, Terms
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.limits import Limits
@@ -29,6 +30,8 @@ class Options(TypedDict, total=False):
     """For a new tree. A number limits `ctx.spend`."""
     detach: bool
     """In a handler: start a new tree that outlives this task."""
+    progress_to: str | None
+    """A person or a channel that is sent the task's progress notes."""
 
 
 _NAMES = frozenset(Options.__annotations__)
@@ -45,6 +48,14 @@ def check_text(name: str, value: object, limits: Limits) -> str:
     if size > limits.key:
         raise Rejected(f"{name} is {size:,} bytes, over the limit of {limits.key:,} (limits.key)")
     return value
+
+
+def check_follower(name: str, address: object, limits: Limits) -> tuple[str, str | None]:
+    """Whom progress is forwarded to and, for a reply address, on which channel."""
+    text = check_text(name, address, limits)
+    if not text.startswith((PERSON, CHANNEL)):
+        raise Rejected(f"{name} must be person:ID or channel:NAME, not {text!r}")
+    return split_reply(text)
 
 
 def check_amount(name: str, value: object) -> float:
@@ -99,6 +110,8 @@ def apply_options(envelope: Envelope, options: Mapping[str, Any], limits: Limits
                 terms.delay, terms.due = milliseconds(name, value)
             elif name == "deadline":
                 terms.lifetime, terms.deadline = milliseconds(name, value)
+            elif name == "progress_to":
+                terms.progress_to, terms.progress_via = check_follower(name, value, limits)
             elif name == "budget":
                 terms.budget = _budget(value)
             else:

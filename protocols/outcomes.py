@@ -5,6 +5,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from reach_fabric.protocols.address import split_reply
 from reach_fabric.protocols.envelope import Envelope
 from reach_fabric.protocols.errors import Reason
 
@@ -30,7 +31,7 @@ class Handoff(Exception):
     """Move this task to another agent, a person or a channel."""
 
     def __init__(self, to: str | Addressable, reason: str = "") -> None:
-        self.to = to if isinstance(to, str) else to.address
+        self.to = split_reply(to)[0] if isinstance(to, str) else to.address
         self.reason = reason or f"it chose {self.to}"
         super().__init__(self.to, self.reason)
 
@@ -54,7 +55,7 @@ class Transient(Exception):
 class Outcome(Struct, omit_defaults=True, gc=False):
     """How one claim ends. All of it commits, or none."""
 
-    kind: Literal["done", "retry", "defer", "give_up", "hand_off", "fail", "park"]
+    kind: Literal["done", "retry", "defer", "give_up", "hand_off", "fail", "park", "start_over"]
     envelope: Envelope | None = None
     """The result, retry, handoff or failure."""
     state: str | None = None

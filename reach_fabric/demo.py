@@ -67,7 +67,7 @@ def backup(ctx: Context, path: str) -> Finding:
         raise Permanent("not text either") from None
 
 
-@app.agent(replicas=2, concurrency=1, handoff=[backup, "person:you"])
+@app.agent(replicas=2, concurrency=1, handoff=[backup, "channel:console"])
 def reviewer(ctx: Context, path: str) -> Finding:
     """Measure the functions of a Python file."""
     ctx.progress("reading", path=path, pid=os.getpid())

@@ -7,6 +7,7 @@ from reach_fabric.fabric.agent import Agent
 from reach_fabric.fabric.delivery.notice import conclude, message_for
 from reach_fabric.fabric.delivery.sending import delivery_id as delivery_id
 from reach_fabric.fabric.host.context import Context
+from reach_fabric.fabric.replies.asking import answerable, note_sent
 from reach_fabric.protocols.address import CHANNEL, PERSON, check_name
 from reach_fabric.protocols.channel import Channel, ChannelSettings, SendFailed, redact
 from reach_fabric.protocols.content import Delivery, DeliveryRecord
@@ -20,8 +21,15 @@ class ChannelHandler:
     def __init__(self, name: str, adapter: type[Channel[Any]], settings: ChannelSettings) -> None:
         self._channel = adapter(name, settings)
 
-    async def __call__(self, ctx: Context, payload: Any) -> DeliveryRecord:
-        channel, delivery = self._channel, self._delivery(ctx, payload)
+    async def __call__(self, ctx: Context, payload: Any) -> Any:
+        if (ctx.sender or "").startswith(PERSON) and not ctx.handoffs:
+            return await self._send(ctx, Delivery.model_validate(payload))
+        delivery = self._delivery(ctx, payload)
+        return await conclude(ctx, delivery.message, self._send(ctx, delivery))
+
+    async def _send(self, ctx: Context, delivery: Delivery) -> DeliveryRecord:
+        channel = self._channel
+        delivery = await answerable(ctx, delivery, channel.abilities)
         try:
             provider_id = await channel.send(delivery)
         except SendFailed as failure:
@@ -39,11 +47,10 @@ class ChannelHandler:
             sent_at=datetime.now(UTC),
             provider_id=None if provider_id is None else str(provider_id),
         )
-        return conclude(ctx, record)
+        note_sent(ctx, delivery, record.provider_id)
+        return record
 
     def _delivery(self, ctx: Context, payload: Any) -> Delivery:
-        if (ctx.sender or "").startswith(PERSON):
-            return Delivery.model_validate(payload)
         message = message_for(ctx, payload)
         if message.channels and self._channel.name not in message.channels:
             raise Permanent(f"the message allows only these channels: {', '.join(message.channels)}")

@@ -1,32 +1,87 @@
-"""The message that a person or a channel gets, be it mail or a task that was handed to them."""
+"""The message that a person or a channel gets, be it mail or a task handed to them, and how its task ends."""
 
+import asyncio
+from collections.abc import Coroutine
 from typing import Any
 
 import pydantic_core
 
 from reach_fabric.fabric.host.context import Context
-from reach_fabric.protocols.address import is_for_people
-from reach_fabric.protocols.content import DeliveryRecord, Message
-from reach_fabric.protocols.outcomes import Permanent
+from reach_fabric.fabric.host.signals import leave_lane, session_of, start_over, visit_id, wait_for_signal
+from reach_fabric.fabric.replies.asking import FAIL, RETRY
+from reach_fabric.fabric.store.signals import send_signal
+from reach_fabric.protocols.address import PERSON, is_for_people
+from reach_fabric.protocols.content import Answer, DeliveryRecord, Message, Question, parse_message
+from reach_fabric.protocols.outcomes import Ended, Permanent
 from reach_fabric.protocols.wording import clip
 
 _SHOWN_PAYLOAD = 500
 
+Sending = Coroutine[Any, Any, DeliveryRecord]
+
 
 def message_for(ctx: Context, payload: Any) -> Message:
+    """A person is asked to do a handed task. A channel is only told of it."""
     if not ctx.handoffs:
-        return Message.model_validate(payload)
+        return parse_message(payload)
     agents = [record for record in ctx.handoffs if not is_for_people(record.address)]
     lines = [f"{record.address}: {record.reason}" for record in agents]
     lines += [
         f"Input: {clip(pydantic_core.to_json(payload).decode(), _SHOWN_PAYLOAD)}",
         f"Details: reach trace {ctx.task_id}",
     ]
-    return Message("\n".join(lines), title=f"A task for {ctx.handoffs[0].address} needs attention")
+    title = f"A task for {ctx.handoffs[0].address} needs attention"
+    if not ctx.address.startswith(PERSON):
+        return Message("\n".join(lines), title=title)
+    return Question("\n".join([*lines, f"Answer with its result, or with {RETRY} or {FAIL}."]), title=title)
 
 
-def conclude(ctx: Context, record: DeliveryRecord) -> DeliveryRecord:
-    """Telling someone of a failed task does not do that task, so it moves on down its chain."""
+async def conclude(ctx: Context, message: Message, sending: Sending) -> Any:
+    """The task's result: the record of `sending` or, for a question, what comes of its answer."""
+    if not isinstance(message, Question):
+        record = await sending
+        if ctx.handoffs:
+            raise Permanent(f"told on {record.channel}")
+        return record
     if ctx.handoffs:
-        raise Permanent(f"told on {record.channel}")
-    return record
+        return await _have_it_done(ctx, message, sending)
+    if answer := await _ask(ctx, message, sending):
+        return answer
+    raise Ended("expired", "no answer came in time")
+
+
+async def _have_it_done(ctx: Context, question: Question[Any], sending: Sending) -> Any:
+    try:
+        answer = await _ask(ctx, question, sending)
+    except Ended as end:
+        # What stops one person from being asked does not stop the rest of the chain.
+        raise Permanent(str(end)) from None
+    if answer is None:
+        raise Permanent("no answer came in time")
+    if answer.choice == RETRY:
+        start_over(ctx)
+    if answer.choice == FAIL:
+        raise Ended("error", f"{answer.by} chose to fail it")
+    return answer.value
+
+
+async def _ask(ctx: Context, question: Question[Any], sending: Sending) -> Answer[Any] | None:
+    """An answer can come before the send is over, as while a receipt is awaited."""
+    name = f"answer:{visit_id(ctx)}"
+    answered = asyncio.ensure_future(wait_for_signal(ctx, name, question.expires))
+    sent = asyncio.ensure_future(sending)
+    try:
+        await asyncio.wait([answered, sent], return_when=asyncio.FIRST_COMPLETED)
+        if not answered.done():
+            sent.result()
+            leave_lane(ctx)
+        body = await answered
+    finally:
+        for branch in (answered, sent):
+            if not branch.cancel() and not branch.cancelled():
+                branch.exception()
+    if body is None:
+        # Expiry is a signal too, so that an answer at the last moment is either used or told that it is late.
+        await send_signal(session_of(ctx).store, ctx.task_id, name)
+        body = await wait_for_signal(ctx, name)
+    return Answer.model_validate_json(body) if body else None

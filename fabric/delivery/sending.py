@@ -4,6 +4,7 @@ from functools import cache
 from typing import Literal, cast
 
 from reach_fabric.fabric.host.context import Context
+from reach_fabric.fabric.host.signals import visit_id
 from reach_fabric.fabric.target import Target, codec_for
 from reach_fabric.protocols.address import CHANNEL
 from reach_fabric.protocols.channel import FailureKind
@@ -31,7 +32,7 @@ class Unsent(Permanent):
 
 def delivery_id(ctx: Context) -> str:
     """The same on every retry and channel. A task handed from person to person tells each under its own."""
-    return f"{ctx.task_id}{len(ctx.handoffs):02x}" if ctx.handoffs else ctx.task_id
+    return visit_id(ctx)
 
 
 @cache

@@ -20,7 +20,7 @@ from reach_fabric.protocols.envelope import Envelope, Priority, Terms
 from reach_fabric.protocols.errors import Rejected, TaskFailed
 from reach_fabric.protocols.identity import derived_id
 from reach_fabric.protocols.limits import Limits
-from reach_fabric.protocols.options import Options, When, check_amount, milliseconds
+from reach_fabric.protocols.options import Options, When, check_amount, check_follower, milliseconds
 from reach_fabric.protocols.wording import clip, suggest
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ class Context(Sender, Generic[S_co]):
     """This key's state, for an agent declared with `state=`. Changes commit with the result."""
 
     _told_bytes = 0
+    _follower: tuple[str, str | None] = "", None
     _receiving: frozenset[int] = frozenset()
 
     def __init__(self, attempt: "Attempt") -> None:
@@ -68,7 +69,7 @@ class Context(Sender, Generic[S_co]):
 
     @property
     def sender(self) -> str | None:
-        """The address of the agent that sent it, or None for a caller outside."""
+        """The agent that sent it, an address that replies to the person who did, or None for a caller."""
         return self._attempt.envelope.sender
 
     @property
@@ -94,10 +95,17 @@ class Context(Sender, Generic[S_co]):
             details["fraction"] = check_amount("fraction", fraction)
         body = plain_json("the progress").dump(details, self.limits) if details else None
         text = clip(str(text), _LONGEST_NOTE)
-        self._report(Envelope("progress", body=body, text=text))
+        to, via = self._follower
+        self._report(Envelope("progress", to=to, body=body, text=text, via=via))
         if self._attempt.span:
             shown = {} if fraction is None else {"fraction": details["fraction"]}
             self._attempt.span.add_event("progress", {"text": text, **shown})
+
+    def forward_progress(self, address: str | None) -> None:
+        """Send the notes that follow to this person or channel too, or with None to nobody."""
+        self._follower = (
+            ("", None) if address is None else check_follower("the address", address, self.limits)
+        )
 
     def emit(self, data: object) -> None:
         """Add a token or any JSON value to the task's events."""

@@ -48,9 +48,9 @@ class Journal:
         scope = current_step.get(), envelope.to
         group = self._groups.get(scope)
         if group is None:
-            own = self._attempt.envelope
+            own, past = self._attempt.envelope, self._attempt.past
             group = self._groups[scope] = derived_id(
-                own.id, self._attempt.past.hop, own.to, envelope.kind, *scope
+                own.id, past.hop, past.round, own.to, envelope.kind, *scope
             )
         digest = sha256(f"{group}{envelope.key!r}".encode() + arguments).digest()
         if idempotency_key is None:

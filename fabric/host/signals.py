@@ -1,10 +1,14 @@
 """What the fabric's own handlers can do beyond `Context`: leave their lane, and wait for signals."""
 
+import asyncio
+from typing import NoReturn
+
 from reach_fabric.fabric.host.context import Context
 from reach_fabric.fabric.session import Session
 from reach_fabric.protocols.envelope import Envelope, Terms
 from reach_fabric.protocols.errors import TaskFailed
 from reach_fabric.protocols.options import When, milliseconds
+from reach_fabric.protocols.outcomes import Outcome
 
 
 def session_of(ctx: Context) -> Session:
@@ -14,6 +18,20 @@ def session_of(ctx: Context) -> Session:
 def claim_of(ctx: Context) -> tuple[str, int]:
     """The task and run by which the store fences what this handler writes."""
     return ctx.task_id, ctx._attempt.envelope.run
+
+
+def visit_id(ctx: Context) -> str:
+    """The task's id, with more digits once it has been handed on or has asked before."""
+    past = ctx._attempt.past
+    if past.round:
+        return f"{ctx.task_id}{past.hop:02x}{past.round:02x}"
+    return f"{ctx.task_id}{past.hop:02x}" if past.hop else ctx.task_id
+
+
+def start_over(ctx: Context) -> NoReturn:
+    """Send a handed task back to its first address, as a replay would."""
+    ctx._attempt.interrupt(Outcome("start_over"))
+    raise asyncio.CancelledError
 
 
 def via_of(ctx: Context) -> str | None:

@@ -11,7 +11,7 @@ from reach_fabric.fabric.host.context import Context
 from reach_fabric.fabric.routing.choice import allowed_channels, rank
 from reach_fabric.fabric.target import Target, codec_for
 from reach_fabric.protocols.address import CHANNEL, PERSON, ROUTER
-from reach_fabric.protocols.content import Delivery, DeliveryRecord
+from reach_fabric.protocols.content import Delivery, DeliveryRecord, Message
 from reach_fabric.protocols.errors import TaskFailed
 from reach_fabric.protocols.outcomes import Permanent
 from reach_fabric.protocols.people import Person
@@ -22,8 +22,12 @@ class Router:
         self._people = people
         self._codecs = codec_for(Delivery, "the delivery"), codec_for(DeliveryRecord, "the delivery record")
 
-    async def __call__(self, ctx: Context, payload: Any) -> DeliveryRecord:
-        person_id, message = ctx.address.removeprefix(PERSON), message_for(ctx, payload)
+    async def __call__(self, ctx: Context, payload: Any) -> Any:
+        message = message_for(ctx, payload)
+        return await conclude(ctx, message, self._deliver(ctx, message))
+
+    async def _deliver(self, ctx: Context, message: Message) -> DeliveryRecord:
+        person_id = ctx.address.removeprefix(PERSON)
         person = self._people.get(person_id)
         if person is None:
             raise Permanent(f"{person_id} is no longer among the config's people")
@@ -43,7 +47,7 @@ class Router:
                 )
                 target: Target[Delivery, DeliveryRecord] = Target(CHANNEL + channel, *self._codecs)
                 try:
-                    return conclude(ctx, await ctx.ask(target, delivery, idempotency_key=str(turn)))
+                    return await ctx.ask(target, delivery, idempotency_key=str(turn))
                 except TaskFailed as failure:
                     ctx.progress(f"{channel} failed: {failure.causes[0].message}")
                     if failure.causes[0].permanent:

@@ -27,6 +27,8 @@ class Past(Struct, frozen=True):
     """What happened to a task before this claim."""
 
     hop: int = 0
+    round: int = 0
+    """At a person or a channel: how often it has started again after asking someone."""
     children: int = 0
     crashes: int = 0
     deferrals: int = 0

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from reach_fabric.protocols.callbacks import Callbacks
 from reach_fabric.protocols.identity import derived_id
 from reach_fabric.protocols.limits import Limits, Rate
 
@@ -11,6 +12,7 @@ from reach_fabric.protocols.limits import Limits, Rate
 class Settings(BaseModel, frozen=True):
     limits: Limits = Limits()
     rates: dict[str, Rate] = {}
+    callbacks: Callbacks = Callbacks()
     relaxed: bool = False
     trace_ui: str | None = None
     """Where people read the app's traces."""

@@ -120,7 +120,7 @@ async def test_a_deadline_holds_across_a_handoff(reach):
     ]
 
 
-async def test_past_the_chain_a_person_was_told_and_the_task_awaits_review(reach):
+async def test_past_the_chain_a_person_was_asked_and_the_task_awaits_review(reach):
     app, mended = make_app(people=EDITOR), False
 
     @app.agent
@@ -135,8 +135,9 @@ async def test_past_the_chain_a_person_was_told_and_the_task_awaits_review(reach
 
     fabric = await reach(app)
     task = await fabric.submit(reader, "scan.tiff")
-    failure = await failure_of(task.result())
-    assert [cause.message for cause in failure.causes] == ["nor can I", "cannot read it", "told on console"]
+    await fabric.advance(timedelta(days=1, seconds=1))
+    causes = [cause.message for cause in (await failure_of(task.result())).causes]
+    assert causes == ["nor can I", "cannot read it", "no answer came in time"]
     (notice,) = fabric.sent
     assert notice.person == "editor"
     assert all(part in notice.text for part in ("cannot read it", "nor can I", "scan.tiff", task.id))

@@ -8,7 +8,7 @@ import standardwebhooks
 
 from reach_fabric import App, ConfigError, Delivery, Message, Permanent, connect
 from tests.servers import http_server, smtp_server
-from tests.support import failure_of, make_app, until
+from tests.support import make_app, until
 from tests.system.processes import finished, kill, pids_of
 
 SECRET = "whsec_c2VjcmV0LXNlY3JldC1zZWNyZXQtc2VjcmV0"
@@ -93,9 +93,10 @@ async def test_mail_reaches_real_servers_with_fallback_and_no_secret_is_stored(r
             assert "first" in str(standardwebhooks.Webhook(SECRET).verify(tries[1].body, tries[1].headers))
 
             hook.usual = 500
-            await failure_of(fabric.ask(parse, "scan.tiff"))
+            handed = await fabric.submit(parse, "scan.tiff")
             notice = await mail.received.get()
             assert notice.recipients == ["ed@example.com"] and "cannot read it" in notice.text
+            assert await handed.cancel()
 
             for _ in range(2):
                 await fabric.tell("person:reader", "the same last words")

@@ -17,6 +17,7 @@ function handoff.has_somewhere_up(task)
 end
 
 function handoff.begin_visit(task, address)
+  if task.question then questions.close(task, 'withdrawn') end
   task.to = address
   task.attempt, task.spent_attempts, task.crashes, task.solo_crashes = nil, nil, nil, nil
   task.taken, task.receivers, task.error = nil, nil, nil

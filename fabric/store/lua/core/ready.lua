@@ -41,7 +41,7 @@ end
 
 function ready.past(task)
   return {
-    hop = task.hop or 0, children = task.children, crashes = task.crashes, deferrals = task.deferrals,
+    hop = task.hop or 0, round = tasks.round(task), children = task.children, crashes = task.crashes, deferrals = task.deferrals,
     sampled = task.sampled, linked = task.linked, handoffs = task.hop and load_list('handoffs:' .. task.id, 0, -1),
   }
 end

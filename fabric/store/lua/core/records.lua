@@ -22,7 +22,7 @@ local ipairs, pairs, unpack = ipairs, pairs, unpack
 local ops, queries = {}, {}
 local records, notices, events, addresses, memory, ready, mailbox = {}, {}, {}, {}, {}, {}, {}
 local breaker, tasks, trees, handoff, deadlock, receiving, hosts, chores = {}, {}, {}, {}, {}, {}, {}, {}
-local signals = {}
+local signals, questions, forwarding = {}, {}, {}
 local people, personal = {}, {}
 
 -- How much of a job of any size one tick does.

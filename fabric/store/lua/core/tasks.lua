@@ -31,9 +31,15 @@ function tasks.set_timer(task, state, due)
   notices.sweep_at(due)
 end
 
+-- How often the task has started again after asking someone. An agent goes on from where it was, but a person is asked anew.
+function tasks.round(task)
+  return task.round and addresses.is_for_people(task.to) and task.round or nil
+end
+
 -- Subtasks are found again within the scope that made them: one visit to one address.
 function tasks.scope(task)
-  return task.hop and task.hop .. task.to
+  local round = tasks.round(task)
+  return (task.hop or round) and (task.hop or 0) .. task.to .. '/' .. (round or 0) or nil
 end
 
 -- A bound task ends with its parent and shares its deadline.
@@ -42,7 +48,7 @@ local function adopt(task, parent, envelope, bound)
   parent.children = (parent.children or 0) + 1
   save(parent)
   task.parent, task.sender = parent.id, parent.to
-  if parent.hop then task.scope = tasks.scope(parent) end
+  if parent.hop or parent.round then task.scope = tasks.scope(parent) end
   if envelope.terms and envelope.terms.detach then
     task.linked = true
     return
@@ -86,7 +92,7 @@ local function broadcast(task, envelope, subscribers)
       terms = {delay = terms.delay, due = terms.due, lifetime = terms.lifetime, deadline = terms.deadline},
     }
     local created = tasks.create(copy, task, false)
-    created.sender = task.sender
+    created.sender, created.person = task.sender, task.person
     tasks.start(created, copy)
   end
   tasks.finish(task, nil, cjson.encode(subscribers))
@@ -96,7 +102,7 @@ function tasks.start(task, envelope)
   local subscribers = addresses.spec(task.to).subscribers
   local terms, due = envelope.terms, nil
   if terms then
-    task.budget = terms.budget
+    task.budget, task.progress_to, task.progress_via = terms.budget, terms.progress_to, terms.progress_via
     due = terms.due or terms.delay and now + terms.delay
     local deadline = terms.deadline or terms.lifetime and now + terms.lifetime
     -- An inherited deadline needs no timer: the parent's end reaches down.
@@ -115,12 +121,17 @@ function tasks.start(task, envelope)
   mailbox.enter(task)
 end
 
+function tasks.check_addresses(envelope)
+  local follower = envelope.terms and envelope.terms.progress_to
+  return addresses.check(envelope.to, envelope.key) or follower and addresses.check(follower)
+end
+
 -- A refusal; or, if its idempotency key was used for the same request, nil and that task's id.
 function tasks.check(envelope)
   local terms = envelope.terms
   local earlier = terms and terms.once and call('GET', prefix .. 'once:' .. terms.once)
   if not earlier then
-    return addresses.check(envelope.to, envelope.key)
+    return tasks.check_addresses(envelope)
       or envelope.kind == 'forget' and not addresses.spec(envelope.to).stateful and refuse('stateless', envelope.to)
   end
   local id, digest = unpack(decode(earlier))
@@ -189,6 +200,7 @@ function tasks.finish(task, causes, body)
   tell_waiters(task)
   if task.awaited then task.awaited = nil end
   if task.watchers then task.watchers = nil end
+  if task.question then questions.close(task, (reason == 'cancelled' or reason == 'expired') and reason or 'withdrawn') end
   if task.signalled or task.listeners then signals.forget(task) end
   if task.receivers then task.taken, task.receivers = nil, nil end
   tasks.cancel_children(task, reason == 'expired' and reason or 'cancelled')
@@ -208,7 +220,30 @@ function tasks.check_reopening(task)
   return task.host and task.place and refuse('stopping', task.id)
 end
 
--- Open a failed or cancelled task again at its first address. Its finished subtasks stay finished.
+-- Back to its first address, where its finished subtasks stay finished and its failed ones run again.
+local function rewind(task)
+  task.reopened = next_seq()
+  if task.has_asked or task.hop and addresses.is_for_people(task.to) then
+    task.has_asked, task.round = nil, (task.round or 0) + 1
+  end
+  if task.hop then call('UNLINK', prefix .. 'handoffs:' .. task.id) end
+  handoff.begin_visit(task, task.first or task.to)
+  task.hop, task.first, task.chain = nil, nil, nil
+  count_open(task, 1)
+  if not task.own then events.append(task, {kind = 'retry', text = 'started again'}) end
+  save(task)
+end
+
+-- Like a replay, for an open task that no host holds.
+function tasks.start_over(task)
+  tasks.cancel_children(task, 'cancelled')
+  mailbox.leave(task)
+  count_open(task, -1)
+  rewind(task)
+  mailbox.enter(task)
+end
+
+-- Open a failed or cancelled task again.
 function tasks.reopen(task, parent)
   if task.host then hosts.drop(task) end
   trees.hold(task)
@@ -218,11 +253,6 @@ function tasks.reopen(task, parent)
     parent.open = (parent.open or 0) + 1
     save(parent)
   end
-  task.ended, task.seq, task.causes, task.withdrawn, task.reopened = nil, nil, nil, nil, next_seq()
-  if task.hop then call('UNLINK', prefix .. 'handoffs:' .. task.id) end
-  handoff.begin_visit(task, task.first or task.to)
-  task.hop, task.first, task.chain = nil, nil, nil
-  count_open(task, 1)
-  if not task.own then events.append(task, {kind = 'retry', text = 'started again'}) end
-  save(task)
+  task.ended, task.seq, task.causes, task.withdrawn = nil, nil, nil, nil
+  rewind(task)
 end

@@ -75,6 +75,12 @@ function apply.hand_off(task, outcome, queue)
   handoff.to_chosen(task, outcome.envelope.to, outcome.envelope.causes)
 end
 
+function check.start_over(task)
+  return addresses.check(task.first or task.to, task.key)
+end
+
+apply.start_over = tasks.start_over
+
 function apply.fail(task, outcome)
   tasks.finish(task, handoff.with_earlier(task, outcome.envelope.causes))
 end
@@ -111,7 +117,13 @@ function ops.report(id, run, envelopes)
   local task = hosts.fenced(id, run)
   if not task then return refuse('fenced') end
   if memory.is_over(memory.REFUSE_SUBTASKS, 0) then return memory.refusal() end
-  for _, envelope in ipairs(envelopes) do events.append(task, envelope) end
+  for _, envelope in ipairs(envelopes) do
+    events.append(task, envelope)
+    if envelope.kind == 'progress' then
+      if envelope.to then forwarding.send(task, envelope.to, envelope.via, envelope.text or '') end
+      if task.progress_to then forwarding.send(task, task.progress_to, task.progress_via, envelope.text or '') end
+    end
+  end
   return 0
 end
 

@@ -76,7 +76,7 @@ function ops.delegate(parent_id, run, envelope, awaits, body)
   end
 
   local refusal = task and tasks.check_reopening(task)
-    or not serve and (addresses.check(envelope.to, envelope.key) or not task and check_room(envelope, parent))
+    or not serve and (tasks.check_addresses(envelope) or not task and check_room(envelope, parent))
   if refusal then return refusal end
   if task then
     tasks.reopen(task, parent)

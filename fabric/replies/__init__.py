@@ -1,0 +1,1 @@
+"""The way back: answers, messages and STOP from people."""

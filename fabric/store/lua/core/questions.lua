@@ -1,0 +1,129 @@
+-- questions: what a task has asked of a person or a channel, and the ways by which an answer finds it.
+--
+--   question:ID, question-body:ID    a question, by its visit's id; what it says, while it is open
+--   asked:ADDRESS     the questions put to an address: the closed ones by time, then the open ones
+--   question-by:CLUE  the question that a reply code, a link's hash or a thread leads to
+--
+-- A closed question expires with its clues, after long enough to tell a late answerer what became of it.
+
+local WEEK, MOST_CLUES, MOST_RECENT = 7 * 86400000, 50, 20
+local OPEN = 2 ^ 52
+-- Letters and digits alternate, so that a code is no word, and none can be misread for another.
+local LETTERS, DIGITS = 'ACDEFGHJKMNPQRTUVWXY', '2345679'
+
+function questions.load(id)
+  local packed = id and call('GET', prefix .. 'question:' .. id)
+  return packed and decode(packed)
+end
+
+function questions.save(question)
+  call('SET', prefix .. 'question:' .. question.id, encode(question), 'KEEPTTL')
+end
+
+function questions.by(clue)
+  return questions.load(call('GET', prefix .. 'question-by:' .. clue))
+end
+
+function questions.code_clue(address, code)
+  return 'code:' .. address .. ':' .. code
+end
+
+-- Returns whether the clue was free. The first, its code, stays however many tries add theirs.
+function questions.add_clue(question, clue)
+  if not call('SET', prefix .. 'question-by:' .. clue, question.id, 'NX') then return false end
+  if question.closed then call('PEXPIRE', prefix .. 'question-by:' .. clue, WEEK) end
+  table.insert(question.clues, clue)
+  if #question.clues > MOST_CLUES then
+    call('UNLINK', prefix .. 'question-by:' .. table.remove(question.clues, MOST_CLUES / 2))
+  end
+  return true
+end
+
+-- A channel's codes are of odd length and a person's of even, so one reply cannot name both.
+local function assign_code(question)
+  local length = addresses.queue_name(question.to) == question.to and 5 or 4
+  for try = 0, math.huge do
+    local digest, code = redis.sha1hex(question.id .. try), ''
+    for place = 1, length + 2 * math.floor(try / 8) do
+      local alphabet = place % 2 == 1 and LETTERS or DIGITS
+      local pick = tonumber(string.sub(digest, 2 * place - 1, 2 * place), 16) % #alphabet + 1
+      code = code .. string.sub(alphabet, pick, pick)
+    end
+    if questions.add_clue(question, questions.code_clue(question.to, code)) then return code end
+  end
+end
+
+-- The same for every delivery of one visit to one address, and never again.
+function questions.visit_id(task)
+  if task.round then return string.format('%s%02x%02x', task.id, task.hop or 0, task.round) end
+  return task.hop and string.format('%s%02x', task.id, task.hop) or task.id
+end
+
+function questions.open(task, summary, body)
+  local id = questions.visit_id(task)
+  local question = {
+    id = id, task = task.id, to = task.to, asked = now, sender = task.sender, first = task.first, clues = {},
+    gist = summary.gist, choices = summary.choices, has_schema = summary.has_schema, channels = {},
+  }
+  question.code = assign_code(question)
+  memory.count(#body)
+  call('SET', prefix .. 'question-body:' .. id, body)
+  call('ZADD', prefix .. 'asked:' .. task.to, OPEN + next_seq(), id)
+  call('PERSIST', prefix .. 'asked:' .. task.to)
+  task.question, task.has_asked = id, true
+  save(task)
+  return question
+end
+
+function questions.close(task, how)
+  local question, index = questions.load(task.question), prefix .. 'asked:' .. task.to
+  task.question = nil
+  save(task)
+  if not question then return end
+  question.closed, question.closed_at = how, now
+  local kept = how == 'answered' and math.min(settings.retention, WEEK) or WEEK
+  call('SET', prefix .. 'question:' .. question.id, encode(question), 'PX', kept)
+  call('UNLINK', prefix .. 'question-body:' .. question.id)
+  for _, clue in ipairs(question.clues) do call('PEXPIRE', prefix .. 'question-by:' .. clue, kept) end
+  call('ZADD', index, now, question.id)
+  call('ZREMRANGEBYSCORE', index, '-inf', now - WEEK)
+  if call('ZCOUNT', index, OPEN, '+inf') == 0 then call('PEXPIRE', index, WEEK) end
+end
+
+local function load_all(ids, found)
+  for _, id in ipairs(ids) do found[#found + 1] = questions.load(id) or nil end
+  return found
+end
+
+function questions.list_open(address, first, count)
+  return load_all(call('ZRANGE', prefix .. 'asked:' .. address, OPEN, '+inf', 'BYSCORE', 'LIMIT', first, count), {})
+end
+
+-- The latest open and the latest closed questions, and whether more are open.
+function questions.recent(address)
+  local index = prefix .. 'asked:' .. address
+  local open = call('ZRANGE', index, '+inf', OPEN, 'BYSCORE', 'REV', 'LIMIT', 0, MOST_RECENT)
+  local closed = call('ZRANGE', index, OPEN - 1, now - WEEK, 'BYSCORE', 'REV', 'LIMIT', 0, MOST_RECENT)
+  return load_all(closed, load_all(open, {})), #open == MOST_RECENT
+end
+
+local function all_of(person_id)
+  return load_all(call('ZRANGE', prefix .. 'asked:person:' .. person_id, 0, -1), {})
+end
+
+personal.questions = {
+  export = function(person_id)
+    local found = {}
+    for place, question in ipairs(all_of(person_id)) do
+      found[place] = {code = question.code, gist = question.gist, asked = question.asked, state = question.closed or 'open'}
+    end
+    return found[1] and found
+  end,
+  erase = function(person_id)
+    for _, question in ipairs(all_of(person_id)) do
+      call('UNLINK', prefix .. 'question:' .. question.id, prefix .. 'question-body:' .. question.id)
+      for _, clue in ipairs(question.clues) do call('UNLINK', prefix .. 'question-by:' .. clue) end
+    end
+    call('UNLINK', prefix .. 'asked:person:' .. person_id, prefix .. 'notes:person:' .. person_id)
+  end,
+}
