@@ -207,7 +207,8 @@ class _Expander:
         if len(path) > _MAX_DEPTH:
             raise config_fault(self._origin, path[:3], _TOO_DEEP)
         match value:
-            case str() if "${" in value and self._read_environment:
+            # Templates go to Redis, so they must hold no secret; and `${{ price }}` is common in them.
+            case str() if "${" in value and self._read_environment and path[:1] != ("templates",):
                 return _REFERENCE.sub(lambda reference: self._look_up(reference, path), value)
             case Mapping():
                 fields = [(key, item) for key, item in value.items() if self._keeps(item, path)]
@@ -218,7 +219,9 @@ class _Expander:
 
     def _keeps(self, value: Any, section: _FieldPath) -> bool:
         is_unfilled = not self._read_environment and isinstance(value, str) and "${" in value
-        return not is_unfilled or "channels" in section[:1] or "addresses" in section[-1:]
+        return (
+            not is_unfilled or section[:1] in (("channels",), ("templates",)) or "addresses" in section[-1:]
+        )
 
     def _look_up(self, reference: re.Match[str], path: _FieldPath) -> str:
         if reference[0] == "$${":

@@ -7,9 +7,11 @@ from typing import Any
 
 from reach_fabric.fabric.agent import Agent
 from reach_fabric.fabric.client.tools import describe
+from reach_fabric.fabric.people.declared import Declared, Enrolment
 from reach_fabric.fabric.schedules import Schedule
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.store.control import Control
+from reach_fabric.fabric.store.people import Directory
 from reach_fabric.fabric.store.records import Entry, Spec
 from reach_fabric.fabric.store.settings import Settings
 from reach_fabric.fabric.store.store import Store
@@ -27,7 +29,7 @@ class Plan:
     settings: Settings
     hosted: Sequence[Agent[Any, Any]]
     """The app's agents, its channels and the router."""
-    people: Sequence[str]
+    people: Declared
     schedules: Sequence[Schedule]
 
     @property
@@ -50,35 +52,47 @@ class Plan:
                 topics.setdefault(topic, []).append(agent.address)
         return entries + [Entry(topic, Spec(subscribers=agents)) for topic, agents in topics.items()]
 
+    def _uses(self) -> list[tuple[str, str, bool]]:
+        """Each use of an address: what it is for, the address, and whether a topic will do."""
+        uses = [(f"agent {a.name} hands off to", to, False) for a in self.hosted for to in a.policy.handoff]
+        return uses + [(f"schedule {s.name} sends to", s.envelope.to, True) for s in self.schedules]
+
     def _check_addresses(self, known: set[str]) -> None:
         takers = {address for address in known if not address.startswith(TOPIC)}
-        uses = [(f"agent {a.name} hands off to", to, takers) for a in self.hosted for to in a.policy.handoff]
-        uses += [(f"schedule {s.name} sends to", s.envelope.to, known) for s in self.schedules]
         for schedule in self.schedules:
             agent = self.agents.get(schedule.envelope.to)
             if agent and agent.state and not schedule.envelope.key:
                 raise ConfigError(f"schedule {schedule.name}: {agent.name} keeps state, so it needs key=...")
-        for use, address, allowed in uses:
-            if address not in allowed:
+        for use, address, may_be_topic in self._uses():
+            if address not in (allowed := known if may_be_topic else takers):
                 raise ConfigError(f"{use} {address!r}, which cannot take it. {suggest(address, allowed)}")
 
-    async def check(self, store: Store, dropped: Collection[str] = ()) -> None:
-        """Raises `ConfigError` if it uses an address that neither it nor the rest of the app serves."""
-        own = {*self._people, *(entry.address for entry in self._entries())}
-        self._check_addresses({*await store.names(), *own}.difference(set(dropped) - own, [ROUTER]))
+    async def check(self, store: Store, dropped: Collection[str] | None = None) -> None:
+        """Raises `ConfigError` if it uses an address that neither it nor the rest of the app serves.
 
-    @property
-    def _people(self) -> list[str]:
-        return [PERSON + person_id for person_id in self.people]
+        So it does if it gives one of its people an alias that is someone else's.
+        """
+        stored, people = await store.names(), set(self.people)
+        if stored:
+            enrolment = Enrolment(Directory(store), self.people, replaces=dropped is not None)
+            await enrolment.check()
+            used = [to.removeprefix(PERSON) for _, to, _ in self._uses() if to.startswith(PERSON)]
+            people.update(await enrolment.known_among(used))
+        own = {*(PERSON + person_id for person_id in people), *(entry.address for entry in self._entries())}
+        self._check_addresses({*stored, *own}.difference(set(dropped or ()) - own, [ROUTER]))
 
     async def register(self, session: Session, dropped: Sequence[str] | None = None) -> None:
         """With `dropped`, it replaces the deploy that had those addresses, rather than add to it."""
-        await Control(session.store).deploy(self.settings, self._entries(), self._people, dropped)
-        session.adopt(self.settings)
+        store, settings = session.store, self.settings
+        if dropped is None and await store.names():
+            settings = settings.added_to(Settings.from_script(await store.call("settings")))
+        await Control(store).deploy(settings, self._entries(), dropped)
+        session.adopt(settings)
+        await Enrolment(Directory(store), self.people, replaces=dropped is not None).store()
 
     async def undeclared(self, store: Store) -> list[str]:
-        """The stored addresses and people that it does not have."""
-        return sorted({*await store.names()} - {*self._people, *(e.address for e in self._entries())})
+        """The stored addresses that it does not have."""
+        return sorted({*await store.names()} - {entry.address for entry in self._entries()})
 
     async def take_over(self, session: Session) -> None:
         """Register it on a store that nothing else runs on, so that the hosts known there are dead."""

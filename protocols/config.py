@@ -12,7 +12,7 @@ from pydantic import (
 
 from reach_fabric.protocols.callbacks import Callbacks
 from reach_fabric.protocols.limits import Limits, Rate
-from reach_fabric.protocols.people import Person
+from reach_fabric.protocols.people import PersonId, Profile, Region
 from reach_fabric.protocols.section import Name, Section, Text, fold_case, validate_section
 
 
@@ -37,7 +37,9 @@ class ChannelConfig(Section):
 
 class Config(Section):
     channels: dict[Name, ChannelConfig] = Field(default_factory=dict)
-    people: dict[Name, Person] = Field(default_factory=dict)
+    people: dict[PersonId, Profile] = Field(default_factory=dict)
+    region: Region | None = None
+    """The country of phone numbers that are typed without its code."""
     limits: Limits = Field(default_factory=Limits)
     rates: dict[Name, Rate] = Field(default_factory=dict)
     callbacks: Callbacks = Callbacks()

@@ -13,6 +13,7 @@ from reach_fabric.fabric.agent import Agent, AgentOptions
 from reach_fabric.fabric.client.fabric import Fabric
 from reach_fabric.fabric.delivery.channel_agent import channel_agent
 from reach_fabric.fabric.host.context import Context
+from reach_fabric.fabric.people.declared import declared_people
 from reach_fabric.fabric.plan import Plan
 from reach_fabric.fabric.routing.router import router_agent
 from reach_fabric.fabric.schedules import Recurrence
@@ -162,13 +163,11 @@ class App:
             *agents.values(),
             *(channel_agent(c.name, c.adapter, c.settings) for c in channels.values()),
         ]
-        if config.people:
-            hosted.append(router_agent(config.people))
-        settings = Settings(
-            limits=config.limits, rates=config.rates, relaxed=config.durability == "relaxed", trace_ui=ui
-        )
+        if channels:
+            hosted.append(router_agent())
+        settings = Settings.of(config, {name: channel.profile for name, channel in channels.items()}, ui)
         schedules = [recurrence.checked(agents, config.limits) for recurrence in self._recurrences]
-        return Plan(self.name, settings, hosted, list(config.people), schedules)
+        return Plan(self.name, settings, hosted, declared_people(config, settings), schedules)
 
 
 def _origin(handler: Any) -> tuple[object, object]:

@@ -112,13 +112,15 @@ def _spelling_among(type_name: str, known: Iterable[str]) -> str | None:
 
 
 def check_addresses(config: Config, plans: Mapping[str, ChannelPlan]) -> None:
+    """By each adapter's own rule. The directory checks email addresses, phone numbers and channels' names."""
+    kinds = {name: plan.profile.abilities.address for name, plan in plans.items()}
     for person_id, person in config.people.items():
-        for channel, address in person.addresses.items():
-            path = ("people", person_id, "addresses", channel)
-            if channel not in plans:
-                nearest = suggest(channel, {*plans, "console"})
-                raise config_fault(config.origin, path, f"no channel is called {channel!r}. {nearest}")
-            try:
-                plans[channel].adapter.check_address(address)
-            except ValueError as error:
-                raise config_fault(config.origin, path, str(error)) from None
+        for key, address in person.addresses.items():
+            for channel, kind in kinds.items():
+                if address is None or key not in (channel, kind) or kind in ("email", "phone"):
+                    continue
+                try:
+                    plans[channel].adapter.check_address(address)
+                except ValueError as error:
+                    path = ("people", person_id, "addresses", key)
+                    raise config_fault(config.origin, path, str(error)) from None

@@ -8,10 +8,12 @@ from contextlib import AsyncExitStack
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
 from reach_fabric.fabric.agent import Agent
+from reach_fabric.fabric.client.blocking_people import SyncPeople
 from reach_fabric.fabric.client.connect import connect
 from reach_fabric.fabric.client.fabric import Fabric
 from reach_fabric.fabric.client.task import Task
 from reach_fabric.fabric.client.tools import Tools
+from reach_fabric.protocols.content import Answer, DeliveryRecord, Message, Question
 from reach_fabric.protocols.errors import Rejected, Unconfirmed
 from reach_fabric.protocols.events import Event, Status
 from reach_fabric.protocols.health import Overview
@@ -73,6 +75,7 @@ class SyncFabric:
         self._app = app
         self._line: _Line | None = _Line(redis_url, app)
         self.redis_url = self._line.fabric.redis_url
+        self.people = SyncPeople(self)
 
     def __enter__(self) -> Self:
         return self
@@ -112,12 +115,24 @@ class SyncFabric:
     @overload
     def ask(self, address: Agent[P, R], payload: P, **options: Unpack[Options]) -> R: ...
     @overload
+    def ask(self, address: str, payload: Question[R], **options: Unpack[Options]) -> Answer[R]: ...  # type: ignore[overload-overlap]
+    @overload
+    def ask(self, address: str, payload: Message, **options: Unpack[Options]) -> DeliveryRecord: ...
+    @overload
     def ask(self, address: str, payload: object = None, **options: Unpack[Options]) -> Any: ...
     def ask(self, address: Any, payload: Any = None, **options: Unpack[Options]) -> Any:
         return self._run(lambda fabric: fabric.ask(address, payload, **options))
 
     @overload
     def submit(self, address: Agent[P, R], payload: P, **options: Unpack[Options]) -> "SyncTask[R]": ...
+    @overload
+    def submit(  # type: ignore[overload-overlap]
+        self, address: str, payload: Question[R], **options: Unpack[Options]
+    ) -> "SyncTask[Answer[R]]": ...
+    @overload
+    def submit(
+        self, address: str, payload: Message, **options: Unpack[Options]
+    ) -> "SyncTask[DeliveryRecord]": ...
     @overload
     def submit(self, address: str, payload: object = None, **options: Unpack[Options]) -> "SyncTask[Any]": ...
     def submit(self, address: Any, payload: Any = None, **options: Unpack[Options]) -> Any:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, Unpack, overload
 from reach_fabric.fabric.agent import Agent
 from reach_fabric.fabric.client.sender import Request, Sender, target_of
 from reach_fabric.fabric.client.task import Task
+from reach_fabric.fabric.people.client import People
 from reach_fabric.fabric.session import Session, settle_trouble
 from reach_fabric.fabric.store.control import Control
 from reach_fabric.fabric.store.link import settle
@@ -38,6 +39,11 @@ class Fabric(Sender):
     def redis_url(self) -> str:
         """For `connect` in another process."""
         return self._session.store.link.url
+
+    @property
+    def people(self) -> People:
+        """The directory of those whom `person:ID` reaches."""
+        return People(self._session)
 
     @overload
     async def tell(self, address: Agent[P, Any], payload: P, **options: Unpack[Options]) -> None: ...

@@ -1,6 +1,5 @@
 """The router holds a person's lane until their message is sent, through any fallback."""
 
-from collections.abc import Mapping
 from itertools import count
 from typing import Any
 
@@ -8,18 +7,18 @@ from reach_fabric.fabric.agent import Agent
 from reach_fabric.fabric.delivery.channel_agent import delivery_id
 from reach_fabric.fabric.delivery.notice import conclude, message_for
 from reach_fabric.fabric.host.context import Context
+from reach_fabric.fabric.host.signals import session_of
+from reach_fabric.fabric.people.client import People
 from reach_fabric.fabric.routing.choice import allowed_channels, rank
 from reach_fabric.fabric.target import Target, codec_for
 from reach_fabric.protocols.address import CHANNEL, PERSON, ROUTER
 from reach_fabric.protocols.content import Delivery, DeliveryRecord, Message
 from reach_fabric.protocols.errors import TaskFailed
 from reach_fabric.protocols.outcomes import Permanent
-from reach_fabric.protocols.people import Person
 
 
 class Router:
-    def __init__(self, people: Mapping[str, Person]) -> None:
-        self._people = people
+    def __init__(self) -> None:
         self._codecs = codec_for(Delivery, "the delivery"), codec_for(DeliveryRecord, "the delivery record")
 
     async def __call__(self, ctx: Context, payload: Any) -> Any:
@@ -28,9 +27,9 @@ class Router:
 
     async def _deliver(self, ctx: Context, message: Message) -> DeliveryRecord:
         person_id = ctx.address.removeprefix(PERSON)
-        person = self._people.get(person_id)
+        person = await People(session_of(ctx)).get(person_id)
         if person is None:
-            raise Permanent(f"{person_id} is no longer among the config's people")
+            raise Permanent(f"{person_id} is no longer in the directory")
         usable = allowed_channels(person, message)
         if not usable:
             raise Permanent(f"{person_id} has no address on a channel that the message allows")
@@ -71,5 +70,5 @@ class Router:
         return [name for name in await ctx.step(rank_channels, idempotency_key=str(turn)) if name in channels]
 
 
-def router_agent(people: Mapping[str, Person]) -> Agent[Any, Any]:
-    return Agent(Router, {"name": ROUTER}, address=ROUTER, arguments=(people,))
+def router_agent() -> Agent[Any, Any]:
+    return Agent(Router, {"name": ROUTER}, address=ROUTER)

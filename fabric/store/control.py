@@ -13,13 +13,9 @@ class Control:
         self._store, self._call = store, store.call
 
     async def deploy(
-        self,
-        settings: Settings,
-        entries: Sequence[Entry],
-        people: Sequence[str],
-        dropped: Sequence[str] | None = None,
+        self, settings: Settings, entries: Sequence[Entry], dropped: Sequence[str] | None = None
     ) -> None:
-        await self._call("deploy", settings.for_script(), entries, people, dropped is not None and dropped)
+        await self._call("deploy", settings.for_script(), entries, dropped is not None and dropped)
         await self._store.announce()
 
     async def remove(self, address: str) -> bool:

@@ -24,6 +24,7 @@ _MESSAGES = {
     "stopping": "the last handler of task {} still has its key; try again when it has stopped",
     "no_queue": "{!r} is not an agent, a channel or the router",
     "format": "this app was stored in format {}, by another version of reach-fabric. Upgrade this one.",
+    "unsubscribes": "a person has at most {} unsubscribes. Unsubscribe them from a whole channel instead.",
     "no_app": "no app of this name is deployed on this Redis",
 }
 
@@ -37,7 +38,7 @@ async def error_for(verdict: Any, link: Link) -> BaseException:
         return Rejected(verdict.message)
     code, detail = verdict["refused"], verdict.get("detail", "")
     if code in ("unknown", "no_queue"):
-        names = await link.call(("names",))
+        names = await link.call(("names", detail))
         known = [name for name in names if name != ROUTER] if isinstance(names, list) else []
         if code == "no_queue":
             known = [name for name in known if not name.startswith((PERSON, TOPIC))]

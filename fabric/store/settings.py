@@ -1,21 +1,48 @@
 """An app's settings as they are stored, so that every process and the script follow the same ones."""
 
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, Self
 
 from pydantic import BaseModel
 
+from reach_fabric.protocols.abilities import ChannelProfile
 from reach_fabric.protocols.callbacks import Callbacks
+from reach_fabric.protocols.config import Config
 from reach_fabric.protocols.identity import derived_id
 from reach_fabric.protocols.limits import Limits, Rate
 
+_OF_AGENTS = ("limits", "rates", "relaxed", "trace_ui")
+
 
 class Settings(BaseModel, frozen=True):
+    """A field with the name of one in `Config` is a copy of it, and must hold no secret."""
+
     limits: Limits = Limits()
     rates: dict[str, Rate] = {}
     callbacks: Callbacks = Callbacks()
     relaxed: bool = False
     trace_ui: str | None = None
     """Where people read the app's traces."""
+    channels: dict[str, ChannelProfile] = {}
+    region: str | None = None
+
+    @classmethod
+    def of(cls, config: Config, channels: Mapping[str, ChannelProfile], trace_ui: str | None = None) -> Self:
+        copied = {name: value for name, value in config if name in cls.model_fields}
+        own = {"channels": channels, "relaxed": config.durability == "relaxed", "trace_ui": trace_ui}
+        return cls.model_validate(copied | own)
+
+    def added_to(self, stored: Self) -> Self:
+        """For a deploy that runs beside another. With no channels, it has no say in reaching people."""
+        own = [name for name in type(self).model_fields if self.channels or name in _OF_AGENTS]
+        fields = {name: getattr(self if name in own else stored, name) for name in type(self).model_fields}
+        return self.model_validate(fields | {"channels": stored.channels | self.channels})
+
+    @cached_property
+    def address_kinds(self) -> dict[str, str]:
+        """By channel. One that declares no kind has addresses of its own."""
+        return {name: profile.abilities.address or name for name, profile in self.channels.items()}
 
     @classmethod
     def from_script(cls, stored: dict[str, Any]) -> Self:

@@ -206,7 +206,7 @@ class Store:
         return await self.call("state", address, key) or None
 
     async def names(self) -> list[str]:
-        """The addresses and some of the people; none before the first deploy."""
+        """The addresses, without the people; none before the first deploy."""
         verdict = await self.link.call(("names",))
         return [] if is_trouble(verdict) else list(verdict)
 

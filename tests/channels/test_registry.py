@@ -73,8 +73,6 @@ def test_a_package_adds_a_type_that_is_loaded_only_when_used(tmp_path, monkeypat
         ({"channels": {"mail": {"type": "smpt"}}}, "channels.mail.type: .* Did you mean 'smtp'"),
         ({"channels": {"mail": MAIL | {"pasword": "hunter2"}}}, "mail.pasword: .* Did you mean 'password'"),
         ({"channels": {"mail": MAIL | {"password": ["hunter2"]}}}, "channels.mail: password: "),
-        ({"channels": {"mail": MAIL}, "people": reached_at(mial="e")}, "addresses.mial: .* mean 'mail'"),
-        ({"channels": {"mail": MAIL}, "people": reached_at(mail="ed")}, "people.ed.addresses.mail: must be"),
         ({"own": {"Pager": Pager}}, "channels.Pager: token: Field required"),
         ({"own": {"mail": Bell}, "channels": {"mail": MAIL}}, "would go unused"),
         ({"own": {"mute": Channel}}, "defines `send`"),

@@ -31,7 +31,17 @@ from tests.store.model import ATTEMPTS, CHAINS, Model, Task
 # Real time passes too, so the model's steps are far longer than a test, and no two times fall together.
 HOUR, SPACING, YEAR = 3_600_000, 5_000, 365 * 86400
 LIMITS = Limits(lease=YEAR, retention=YEAR, breaker_failures=10**6)
-PERMANENT_KEYS = {"settings", "meta", "addresses", "queues", "hosts", "leases", "state:first", "state:backup"}
+PERMANENT_KEYS = {
+    "settings",
+    "whole_settings",
+    "meta",
+    "addresses",
+    "queues",
+    "hosts",
+    "leases",
+    "state:first",
+    "state:backup",
+}
 
 agents = st.sampled_from(list(CHAINS))
 keys = st.sampled_from(["a", "b", "c"])
@@ -49,7 +59,7 @@ class Mailboxes(RuleBasedStateMachine):
         self.driver, self.model, self.numbers = Driver(self.url), Model(), itertools.count(1)
         self.claims, self.ends, self.history = [], Counter(), []
         entries = [Entry(name, Spec(ATTEMPTS, True, handoff=chain or None)) for name, chain in CHAINS.items()]
-        self.driver.tick("client", ("deploy", Settings(limits=LIMITS).for_script(), entries, [], False))
+        self.driver.tick("client", ("deploy", Settings(limits=LIMITS).for_script(), entries, False))
         for agent in CHAINS:
             self.join(agent, 2)
         for key in "abab":
@@ -285,7 +295,7 @@ def test_the_script_follows_the_model(redis_url):
 
 def test_a_batch_does_not_run_when_the_one_that_it_follows_did_not(redis_url):
     driver = Driver(redis_url)
-    driver.tick("client", ("deploy", Settings().for_script(), [Entry("agent", Spec(1))], [], False))
+    driver.tick("client", ("deploy", Settings().for_script(), [Entry("agent", Spec(1))], False))
     with pytest.raises(ResponseError, match="did not run"):
         driver.tick("client", ("post", Envelope("dispatch", "t", "agent", "1"), False), batch=3, follows=True)
     assert "task:t" not in driver.keys()  # noqa: SIM118

@@ -31,7 +31,7 @@ function addresses.spec(address)
   local spec = specs[address]
   if spec == nil then
     spec = false
-    if scheme_of(address) ~= 'person' or call('SISMEMBER', prefix .. 'people', address) == 1 then
+    if scheme_of(address) ~= 'person' or people.exists(string.sub(address, #'person:' + 1)) then
       local packed = call('HGET', prefix .. 'addresses', addresses.queue_name(address))
       spec = packed and decode(packed)
     end

@@ -4,7 +4,7 @@
 -- Bodies (payloads, results, state) are opaque strings. Records are MessagePack maps.
 --
 --   settings, meta       the app's limits; its sequence number, pulse and memory use
---   addresses, people    who can be reached
+--   addresses            what can be reached; people.lua lists the directory's keys
 --   queues               per agent, channel or router: hosts, counts, breaker, pause and scale
 --   task:ID, body:ID     a task; its payload, replaced by its result
 --   events:ID, children:ID, handoffs:ID, tree:ROOT    lists that belong to a task

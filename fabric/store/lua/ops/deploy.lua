@@ -36,9 +36,9 @@ local function store_queue(entry)
   if entry.tool then call('HSET', prefix .. 'tools', entry.address, entry.tool) end
 end
 
--- deploy: store the app's settings, addresses and people. With a list of `dropped` addresses, it replaces an
+-- deploy: store the app's settings and addresses. With a list of `dropped` addresses, it replaces an
 -- earlier deploy rather than adding to it. Replies: 0 | a refusal (nothing written).
-function ops.deploy(new_settings, entries, people, dropped)
+function ops.deploy(new_settings, entries, dropped)
   -- Each format has keys of its own, so an older program would take a newer one's app for an empty one.
   local app_prefix, format = string.match(prefix, '^(.*:)(%d+):$')
   local stored_format = call('GET', app_prefix .. 'format') or format
@@ -47,7 +47,9 @@ function ops.deploy(new_settings, entries, people, dropped)
 
   -- Hosts renew at the old pace until they have read a shorter lease.
   if settings and new_settings.lease < settings.lease then meta.grace = now + settings.lease end
-  settings, meta_changed = new_settings, true
+  -- Every tick reads the settings, so the part that only processes need is stored apart.
+  call('SET', prefix .. 'whole_settings', new_settings.whole)
+  settings, meta_changed, new_settings.whole = new_settings, true, nil
   call('SET', prefix .. 'settings', encode(settings))
 
   local ours = {}
@@ -57,10 +59,6 @@ function ops.deploy(new_settings, entries, people, dropped)
     if not entry.spec.subscribers then store_queue(entry) end
   end
   store_topics(entries, ours)
-  if dropped then call('UNLINK', prefix .. 'people') end
-  for first = 1, #people, CHUNK do
-    call('SADD', prefix .. 'people', unpack(people, first, math.min(first + CHUNK - 1, #people)))
-  end
   addresses.forget()
   memory.measure()
   return 0

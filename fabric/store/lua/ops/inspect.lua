@@ -60,14 +60,7 @@ end
 
 -- settings: the app's settings, unless they are the `known` ones. Replies: the settings | false.
 function queries.settings(known)
-  return settings.digest ~= known and settings
-end
-
--- names: the known addresses and some of the people, to suggest one.
-function queries.names()
-  local names = call('HKEYS', prefix .. 'addresses')
-  for _, person in ipairs(call('SRANDMEMBER', prefix .. 'people', 2 * CHUNK)) do names[#names + 1] = person end
-  return names
+  return settings.digest ~= known and {digest = settings.digest, whole = call('GET', prefix .. 'whole_settings')}
 end
 
 -- tools: the descriptions of the agents and channels that are up.

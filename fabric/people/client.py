@@ -1,0 +1,285 @@
+"""`fabric.people`."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from msgspec.structs import replace
+
+from reach_fabric.fabric.people.details import Details, decode_details, person_of
+from reach_fabric.fabric.people.editor import Records, addition, edit, write_of
+from reach_fabric.fabric.people.export import export_of, history_of
+from reach_fabric.fabric.people.reading import Reader
+from reach_fabric.fabric.session import Session
+from reach_fabric.fabric.store.people import Directory, Record, Write
+from reach_fabric.fabric.store.refusals import error_for
+from reach_fabric.protocols.address import PERSON
+from reach_fabric.protocols.errors import Rejected
+from reach_fabric.protocols.people import Change, Person, check_person_id
+from reach_fabric.protocols.wording import clip
+
+if TYPE_CHECKING:
+    from reach_fabric.fabric.people.importing import ImportReport
+
+_LONGEST_REASON = 300
+
+
+class Fields(TypedDict, total=False):
+    """None clears a field, or one entry of `addresses` or `preferences`."""
+
+    name: str | None
+    addresses: Mapping[str, str | None]
+    aliases: Sequence[str]
+    preferences: Mapping[str, Sequence[str] | None]
+    timezone: str | None
+    language: str | None
+    tags: Sequence[str] | None
+    test: bool
+    unsubscribed: Sequence[str]
+
+
+class ImportOptions(TypedDict, total=False):
+    columns: Mapping[str, str | None]
+    skip_bad: bool
+    check_only: bool
+    encoding: str
+
+
+class _Unknown(Exception):
+    """Holds the id."""
+
+
+@contextmanager
+def _rejecting(subject: str = "") -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise Rejected(f"{clip(subject, 100)}: {error}" if subject else str(error)) from None
+
+
+def _checked(person_id: object) -> str:
+    if not isinstance(person_id, str):
+        raise Rejected(f"a person's id is text, not {type(person_id).__name__}")
+    try:
+        return check_person_id(person_id)
+    except ValueError as error:
+        raise Rejected(str(error)) from None
+
+
+class People:
+    """The app's directory. A change is safe to repeat. Bad input is `Rejected`, with nothing changed."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._directory = session, Directory(session.store)
+
+    @property
+    def _reader(self) -> Reader:
+        return Reader(self._session.settings)
+
+    def _person(self, person_id: str, record: Record) -> Person:
+        return person_of(person_id, record, self._session.settings.address_kinds)
+
+    def _alias(self, typed: str) -> str:
+        if not isinstance(typed, str):
+            raise Rejected(f"an alias is text, not {type(typed).__name__}")
+        with _rejecting(repr(typed)):
+            return self._reader.alias(typed)
+
+    async def _unknown(self, person_id: str) -> BaseException:
+        return await error_for({"refused": "unknown", "detail": PERSON + person_id}, self._session.store.link)
+
+    async def get(self, person_id: str) -> Person | None:
+        record = await self._directory.read(_checked(person_id))
+        return self._person(person_id, record) if record else None
+
+    async def _require(self, person_id: str) -> Person:
+        if person := await self.get(person_id):
+            return person
+        raise await self._unknown(person_id)
+
+    async def find(self, alias: str) -> Person | None:
+        """By `KIND:value` or `CHANNEL:value`, however it is spelled."""
+        found = await self._directory.find(self._alias(alias))
+        return self._person(*found) if found else None
+
+    async def all(self) -> AsyncIterator[Person]:
+        """Everyone, in no order."""
+        seen = set[str]()
+        async for person_id, record in self._directory.everyone():
+            if person_id not in seen:
+                seen.add(person_id)
+                yield self._person(person_id, record)
+
+    async def count(self) -> int:
+        return await self._directory.count()
+
+    async def history(self, person_id: str) -> list[Change]:
+        """Their latest changes, oldest first."""
+        history = await history_of(self._directory, _checked(person_id))
+        if not history:
+            raise await self._unknown(person_id)
+        return history
+
+    async def _edit(self, ids: list[str], plan: Callable[[Records], list[Write]], reason: str) -> bool:
+        try:
+            with _rejecting(PERSON + ids[0]):
+                return await edit(self._directory, ids, plan, clip(reason, _LONGEST_REASON))
+        except _Unknown as unknown:
+            person_id = str(unknown)
+        raise await self._unknown(person_id)
+
+    async def _change(
+        self,
+        person_id: str,
+        change: Callable[[Details], Details],
+        reason: str,
+        unsubscribe: Sequence[str] = (),
+    ) -> bool:
+        def plan(records: Records) -> list[Write]:
+            return [
+                write_of(person_id, records[person_id], change(_details(records, person_id)), unsubscribe)
+            ]
+
+        return await self._edit([_checked(person_id)], plan, reason)
+
+    async def add(self, person_id: str, /, *, reason: str = "", **fields: Unpack[Fields]) -> Person:
+        """Make a person, or update one. They stay whatever the config lists."""
+        with _rejecting(PERSON + _checked(person_id)):
+            patch = self._reader.fields(fields)
+
+        def plan(records: Records) -> list[Write]:
+            write = addition(person_id, records[person_id], patch)
+            write.restores = records[person_id].erased
+            return [write]
+
+        await self._edit([person_id], plan, reason)
+        return await self._require(person_id)
+
+    async def update(self, person_id: str, /, *, reason: str = "", **fields: Unpack[Fields]) -> Person:
+        """Change the fields given. Addresses and preferences change by entry, and aliases are added."""
+        with _rejecting(PERSON + _checked(person_id)):
+            patch = self._reader.fields(fields)
+        await self._change(person_id, patch.apply, reason, patch.unsubscribed)
+        return await self._require(person_id)
+
+    async def bind(self, person_id: str, alias: str, *, reason: str = "") -> bool:
+        """Give them one more name to be found by. It must be nobody else's."""
+        alias = self._alias(alias)
+        return await self._change(person_id, lambda details: _with_alias(details, alias), reason)
+
+    async def unbind(self, person_id: str, alias: str, *, reason: str = "") -> bool:
+        """Take an alias from them, and with it any address that it stands for."""
+        alias = self._alias(alias)
+        return await self._change(person_id, lambda details: details.without([alias]), reason)
+
+    async def rebind(self, alias: str, *, old: str, new: str, reason: str = "") -> bool:
+        """Unbind an alias from `old` and bind it to `new`, in one step. An address stays an address."""
+        alias = self._alias(alias)
+
+        def plan(records: Records) -> list[Write]:
+            giver, taker = _details(records, old), _details(records, new)
+            if alias in taker.bound:
+                return []
+            if alias not in giver.bound:
+                raise ValueError(f"{alias} is not bound to them")
+            moved = {key: found for key, found in giver.addresses.items() if found.alias == alias}
+            # An address that this one replaces still names them.
+            for key in moved.keys() & taker.addresses.keys():
+                taker = replace(taker, aliases=(*taker.aliases, taker.addresses[key].alias))
+            taker = _with_alias(replace(taker, addresses=taker.addresses | moved), alias)
+            return [write_of(old, records[old], giver.without([alias])), write_of(new, records[new], taker)]
+
+        return await self._edit([_checked(old), _checked(new)], plan, reason)
+
+    async def unsubscribe(
+        self, person_id: str, channel: str | None = None, intent: str | None = None, *, reason: str = ""
+    ) -> bool:
+        """Send them nothing more on a channel or kind of channel, of an intent, or both. None means any."""
+        return await self._set_consent(person_id, channel, intent, reason, agrees=False)
+
+    async def resubscribe(
+        self, person_id: str, channel: str | None = None, intent: str | None = None, *, reason: str = ""
+    ) -> bool:
+        """Undo the unsubscribe that had these same arguments, and no other."""
+        return await self._set_consent(person_id, channel, intent, reason, agrees=True)
+
+    async def _set_consent(
+        self, person_id: str, channel: str | None, intent: str | None, reason: str, *, agrees: bool
+    ) -> bool:
+        with _rejecting():
+            where, what = self._reader.consent(channel, intent)
+        reason = clip(reason, _LONGEST_REASON)
+        return await self._directory.set_consent(_checked(person_id), where, what, reason, agrees)
+
+    async def suppress(
+        self, person_id: str, channel: str, *, address: str | None = None, reason: str = ""
+    ) -> bool:
+        """Mark an address as dead on a channel: their present one, unless another is given."""
+        return await self._set_suppressed(person_id, channel, address, reason, dead=True)
+
+    async def unsuppress(
+        self, person_id: str, channel: str, *, address: str | None = None, reason: str = ""
+    ) -> bool:
+        return await self._set_suppressed(person_id, channel, address, reason, dead=False)
+
+    async def _set_suppressed(
+        self, person_id: str, channel: str, address: str | None, reason: str, *, dead: bool
+    ) -> bool:
+        reader, person = self._reader, await self._require(person_id)
+        with _rejecting(PERSON + person_id):
+            key = reader.key(channel)
+            channels = [
+                name for name in self._session.settings.address_kinds if key in (name, reader.kinds[name])
+            ]
+            if address is None or address == person.addresses.get(key):
+                found = {name: person.addresses[name] for name in channels if name in person.addresses}
+            else:
+                found = dict.fromkeys(channels, reader.address(key, address).address)
+            if not found:
+                raise ValueError(f"they have no address on {key}")
+        reason = clip(reason, _LONGEST_REASON)
+        return any(
+            [await self._directory.set_suppressed(person_id, *where, reason, dead) for where in found.items()]
+        )
+
+    async def import_file(
+        self, path: str | os.PathLike[str], **options: Unpack[ImportOptions]
+    ) -> "ImportReport":
+        """Add or update everyone in a CSV or JSON Lines file.
+
+        A bad row raises `Rejected` before any is written, unless `skip_bad`. `columns` renames the file's
+        columns, or with None leaves them out.
+        """
+        from reach_fabric.fabric.people.importing import Import
+
+        return await Import(self._directory, self._reader, path, **options).run()
+
+    async def export(self, person_id: str) -> dict[str, Any]:
+        """All that is stored about them, as plain JSON values. It reads every task in the store."""
+        record = (await self._directory.records([_checked(person_id)]))[person_id]
+        if not record.revision:
+            raise await self._unknown(person_id)
+        return await export_of(self._directory, self._person(person_id, record), record)
+
+    async def erase(self, *person_ids: str) -> int:
+        """Delete all that is stored about them, and cancel their open messages.
+
+        Returns how many messages it found. It reads every task in the store once, for any number of people.
+        If it is cut off, call it again.
+        """
+        ids = [_checked(person_id) for person_id in person_ids]
+        for person_id, record in (await self._directory.records(ids)).items():
+            if not (record.revision or record.erased):
+                raise await self._unknown(person_id)
+        return await self._directory.erase(ids) if ids else 0
+
+
+def _details(records: Records, person_id: str) -> Details:
+    if not records[person_id].exists:
+        raise _Unknown(person_id)
+    return decode_details(records[person_id].details)
+
+
+def _with_alias(details: Details, alias: str) -> Details:
+    return details if alias in details.bound else replace(details, aliases=(*details.aliases, alias))

@@ -1,0 +1,115 @@
+-- Exporting and erasing all that is stored about a person. Their tasks are found by reading every task, so that
+-- sending keeps no index for it.
+
+local NOBODY, ERASED = 'person:', 'its person was erased'
+
+-- person_holdings: Replies: {{name, what is kept under it}...}.
+function queries.person_holdings(id)
+  local found = {}
+  for name, holding in pairs(personal) do
+    local kept = holding.export and holding.export(id)
+    if kept then found[#found + 1] = {name, kept} end
+  end
+  return found
+end
+
+local function id_in(address)
+  return address and string.match(address, '^person:([^/]+)')
+end
+
+-- What the router asked for is reached from the router's task, which must be stopped first.
+local function is_mail_of(task, wanted)
+  if wanted[id_in(task.to) or false] then return not task.own end
+  local parent = task.parent and load_task(task.parent)
+  return wanted[id_in(task.sender) or false] and not (parent and parent.to == task.sender)
+end
+
+local function each_mail(cursor, wanted, visit)
+  local page = redis_call('SCAN', cursor, 'MATCH', prefix .. 'task:*', 'COUNT', CHUNK)
+  for _, key in ipairs(page[2]) do
+    local task = load_task(string.sub(key, #prefix + #'task:' + 1))
+    if task and is_mail_of(task, wanted) then visit(task) end
+  end
+  return page[1]
+end
+
+-- The subtasks that hold the same words: all of the router's, and an agent's steps.
+local function parts_of(task, wanted)
+  local parts = {}
+  for _, id in ipairs(task.children and call('LRANGE', prefix .. 'children:' .. task.id, 0, -1) or {}) do
+    local child = load_task(id)
+    if child and (wanted[id_in(child.sender) or false] or child.own and not task.hop) then parts[#parts + 1] = child end
+  end
+  return parts
+end
+
+local function exported(task)
+  return {
+    id = task.id, to = task.to, sender = task.sender, state = task.state, created = task.created,
+    body = task.size and records.body(task.id) or nil, causes = task.causes,
+  }
+end
+
+-- person_mail: of a chunk of all tasks, those to and from a person. Replies: {the next cursor, tasks}.
+function queries.person_mail(cursor, id)
+  local found, wanted = {}, {[id] = true}
+  local next_cursor = each_mail(cursor, wanted, function(task)
+    found[#found + 1] = exported(task)
+    for _, part in ipairs(parts_of(task, wanted)) do
+      if not part.own then found[#found + 1] = exported(part) end
+    end
+  end)
+  return {next_cursor, found}
+end
+
+-- erase_people: delete their records and all that `personal` keeps. From now on nothing is accepted for them. Replies: 0.
+function ops.erase_people(ids)
+  for _, id in ipairs(ids) do
+    local record = people.load_even_if_removed(id)
+    for _, holding in pairs(personal) do
+      if holding.erase then holding.erase(id) end
+    end
+    for _, alias in ipairs(record and record.aliases or {}) do call('HDEL', prefix .. 'aliases', alias) end
+    for _, name in ipairs({'directory', 'removed', 'histories'}) do call('HDEL', prefix .. name, id) end
+    call('SREM', prefix .. 'listed', id)
+    call('SADD', prefix .. 'erased', people.tombstone(id))
+  end
+  addresses.forget()
+  return 0
+end
+
+-- The record stays, as a cancelled task with no content, since its tree and its waiters count on it.
+local function blank(task, wanted)
+  local function hidden(address) return wanted[id_in(address) or false] and NOBODY or address end
+  local cause = tasks.cause(task, 'cancelled', ERASED)
+  cause.address = hidden(task.to)
+  for _, holding in pairs(personal) do
+    if holding.erase_task then holding.erase_task(task) end
+  end
+  tasks.finish(task, {cause})
+  -- A host may still hold it, and its mailbox is named after the person.
+  mailbox.leave(task)
+  trees.end_review(task)
+  task.state, task.causes, task.to, task.sender = 'cancelled', {cause}, hidden(task.to), hidden(task.sender)
+  task.key, task.error, task.conversation, task.scope, task.chain = nil, nil, nil, nil, nil
+  if task.size then records.set_body(task, 'null') end
+  if task.hop then call('UNLINK', prefix .. 'handoffs:' .. task.id) end
+  -- The tree's index points into this log, so it keeps its length.
+  local event = encode(events.stamp(task, {kind = 'progress', text = ERASED}, now))
+  for place = 0, (task.events or 0) - 1 do call('LSET', prefix .. 'events:' .. task.id, place, event) end
+  save(task)
+end
+
+-- erase_mail: in a chunk of all tasks, cancel and blank those to and from these people. An agent's open task that was
+-- handed to one of them goes on down its chain. Replies: {the next cursor, how many it blanked}.
+function ops.erase_mail(cursor, ids)
+  local wanted, count = {}, 0
+  for _, id in ipairs(ids) do wanted[id] = true end
+  local next_cursor = each_mail(cursor, wanted, function(task)
+    local parts = parts_of(task, wanted)
+    if task.ended or not task.hop or wanted[id_in(task.sender) or false] then blank(task, wanted) end
+    for _, part in ipairs(parts) do blank(part, wanted) end
+    count = count + 1
+  end)
+  return {next_cursor, count}
+end
