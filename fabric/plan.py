@@ -84,8 +84,9 @@ class Plan:
     async def register(self, session: Session, dropped: Sequence[str] | None = None) -> None:
         """With `dropped`, it replaces the deploy that had those addresses, rather than add to it."""
         store, settings = session.store, self.settings
-        if dropped is None and await store.names():
-            settings = settings.added_to(Settings.from_script(await store.call("settings")))
+        if await store.names():
+            stored = Settings.from_script(await store.call("settings"))
+            settings = (settings.added_to(stored) if dropped is None else settings).succeeding(stored)
         await Control(store).deploy(settings, self._entries(), dropped)
         session.adopt(settings)
         await Enrolment(Directory(store), self.people, replaces=dropped is not None).store()

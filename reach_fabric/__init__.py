@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from reach_fabric.protocols.outcomes import Handoff as Handoff
     from reach_fabric.protocols.outcomes import Permanent as Permanent
     from reach_fabric.protocols.outcomes import Retry as Retry
+    from reach_fabric.protocols.people import Person as Person
     from reach_fabric.testing.kit import TestFabric as TestFabric
 else:
     # Loaded on first use, so that the command line and each actor pay only for what they need.
@@ -81,6 +82,7 @@ else:
         ],
         "protocols.events": ["Event", "Status", "TaskTree"],
         "protocols.outcomes": ["Handoff", "Permanent", "Retry"],
+        "protocols.people": ["Person"],
         "testing.kit": ["TestFabric"],
     }
     __all__ = sorted(name for names in _HOMES.values() for name in names)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from msgspec.structs import replace
 
-from reach_fabric.fabric.people.details import Details, decode_details, person_of
+from reach_fabric.fabric.people.details import Details, decode_details, heirs_of, person_of
 from reach_fabric.fabric.people.editor import Records, addition, edit, write_of
 from reach_fabric.fabric.people.export import export_of, history_of
 from reach_fabric.fabric.people.reading import Reader
@@ -78,7 +78,7 @@ class People:
         return Reader(self._session.settings)
 
     def _person(self, person_id: str, record: Record) -> Person:
-        return person_of(person_id, record, self._session.settings.address_kinds)
+        return person_of(person_id, record, self._session.settings)
 
     def _alias(self, typed: str) -> str:
         if not isinstance(typed, str):
@@ -209,8 +209,18 @@ class People:
     ) -> bool:
         with _rejecting():
             where, what = self._reader.consent(channel, intent)
-        reason = clip(reason, _LONGEST_REASON)
-        return await self._directory.set_consent(_checked(person_id), where, what, reason, agrees)
+        keys, reason = self._with_former(where) if agrees else [where], clip(reason, _LONGEST_REASON)
+        return any(
+            [
+                await self._directory.set_consent(_checked(person_id), key, what, reason, agrees)
+                for key in keys
+            ]
+        )
+
+    def _with_former(self, channel: str) -> list[str]:
+        """The channel, and those whose place it took."""
+        settings = self._session.settings
+        return [channel, *(former for former in settings.heirs if channel in heirs_of(former, settings))]
 
     async def suppress(
         self, person_id: str, channel: str, *, address: str | None = None, reason: str = ""
@@ -238,6 +248,8 @@ class People:
                 found = dict.fromkeys(channels, reader.address(key, address).address)
             if not found:
                 raise ValueError(f"they have no address on {key}")
+        if not dead:
+            found = {key: address for name, address in found.items() for key in self._with_former(name)}
         reason = clip(reason, _LONGEST_REASON)
         return any(
             [await self._directory.set_suppressed(person_id, *where, reason, dead) for where in found.items()]

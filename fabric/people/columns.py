@@ -78,7 +78,7 @@ class Columns:
         shown, nearest = clip(name, 60), suggest(name, ["id", *Profile.model_fields, *self._reader.kinds])
         raise ValueError(
             f"no field or channel is called {shown!r}. {nearest} "
-            f'Pass columns={{"{shown}": "FIELD"}} to rename it, or None to leave it out'
+            'Rename it with columns={"NAME": "FIELD"} (--column NAME=FIELD); None (NAME=) leaves it out'
         )
 
     def profile(self, cells: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:

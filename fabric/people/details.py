@@ -7,6 +7,7 @@ from msgspec import Struct, json
 from msgspec.structs import replace
 
 from reach_fabric.fabric.store.people import Record
+from reach_fabric.fabric.store.settings import Settings
 from reach_fabric.protocols.people import Person
 
 T = TypeVar("T")
@@ -79,9 +80,9 @@ class Patch(Struct, frozen=True, omit_defaults=True):
 decode_details = json.Decoder(Details).decode
 
 
-def person_of(person_id: str, record: Record, kinds: Mapping[str, str]) -> Person:
-    """`kinds` gives the kind of address of each channel that the app has now."""
-    details, addresses = decode_details(record.details), {}
+def person_of(person_id: str, record: Record, settings: Settings) -> Person:
+    """In terms of the channels that the app has now."""
+    details, addresses, kinds = decode_details(record.details), {}, settings.address_kinds
     for key, found in details.addresses.items():
         for channel in _channels(key, kinds):
             if channel == key or channel not in details.addresses:
@@ -91,7 +92,9 @@ def person_of(person_id: str, record: Record, kinds: Mapping[str, str]) -> Perso
             addresses[channel] = person_id
     unsubscribed = list(record.unsubscribed)
     for key, _, intent in (entry.partition("/") for entry in record.unsubscribed):
-        unsubscribed += (f"{channel}/{intent}" for channel in _channels(key, kinds))
+        unsubscribed += (
+            f"{channel}/{intent}" for channel in [*_channels(key, kinds), *heirs_of(key, settings)]
+        )
     return Person(
         id=person_id,
         name=details.name,
@@ -108,10 +111,18 @@ def person_of(person_id: str, record: Record, kinds: Mapping[str, str]) -> Perso
         unsubscribed=_distinct(unsubscribed),
         suppressed={
             channel: reason
-            for channel, address, reason in record.suppressed
+            for key, address, reason in record.suppressed
+            for channel in [key, *heirs_of(key, settings)]
             if addresses.get(channel, "").lower() == address.lower()
         },
     )
+
+
+def heirs_of(channel: str, settings: Settings) -> list[str]:
+    """The channels that follow what people said of one which is gone."""
+    return [
+        heir for key in settings.heirs.get(channel, ()) for heir in _channels(key, settings.address_kinds)
+    ]
 
 
 def _channels(key: str, kinds: Mapping[str, str]) -> list[str]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TextIO
+from typing import BinaryIO, TextIO
 
 from msgspec import json
 
@@ -27,7 +27,8 @@ from reach_fabric.protocols.wording import clip
 _SHOWN_PROBLEMS = 20
 
 
-class Problem(NamedTuple):
+@dataclass(frozen=True, order=True)
+class Problem:
     line: int
     message: str
 
@@ -81,12 +82,10 @@ class Import:
 
     def _refusal(self) -> str:
         problems = self._report.problems
-        lines = [f"line {line}: {message}" for line, message in problems[:_SHOWN_PROBLEMS]]
+        lines = [f"line {problem.line}: {problem.message}" for problem in problems[:_SHOWN_PROBLEMS]]
         if len(problems) > _SHOWN_PROBLEMS:
-            lines.append(f"and {len(problems) - _SHOWN_PROBLEMS:,} more, which check_only=True lists")
-        head = (
-            f"{self._path}: nobody was imported. Mend these rows, or pass skip_bad=True to import the others."
-        )
+            lines.append(f"and {len(problems) - _SHOWN_PROBLEMS:,} more, which check_only lists")
+        head = f"{self._path}: nobody was imported. Mend these rows, or set skip_bad to import the others."
         return "\n  ".join([head, *lines])
 
     async def _check(self, checked: BinaryIO) -> None:
@@ -99,7 +98,9 @@ class Import:
                     self._count(rows, writes, records)
                     checked.write(json.encode(rows) + b"\n")
         except UnicodeError:
-            rule = f"is not {self._encoding.removesuffix('-sig')} text. Save it as UTF-8, or pass encoding="
+            rule = (
+                f"is not {self._encoding.removesuffix('-sig')} text. Save it as UTF-8, or give its encoding"
+            )
             raise Rejected(f"{self._path}: {rule}") from None
         except (OSError, LookupError, BadFile) as error:
             raise Rejected(f"{self._path}: {getattr(error, 'strerror', None) or error}") from None

@@ -28,7 +28,7 @@ def read_rows(
     head = list(islice(lines, _HEADER_WITHIN))
     for sign, cause in _NOT_TEXT.items():
         if head and sign in head[0]:
-            raise BadFile(f"is {cause}. Save it as CSV UTF-8, or pass encoding=")
+            raise BadFile(f"is {cause}. Save it as CSV UTF-8, or give its encoding")
     first = next((line.strip() for line in head if line.strip() and not _is_comment(line)), "")
     if re.match(r"\[\s*(\{|\]|$)|\{$", first):
         raise BadFile("is JSON, not JSON Lines. Put each person on one line, as `jq -c '.[]'` does")
@@ -90,7 +90,7 @@ def _find_header(head: list[str], is_id: Callable[[str], bool]) -> tuple[int, st
         raise BadFile("is empty")
     raise BadFile(
         "has no header with a column `id`, between commas, semicolons, tabs or bars. "
-        'If that column has another name, pass columns={"ITS NAME": "id"}'
+        'If that column has another name, pass columns={"NAME": "id"} (--column NAME=id)'
     )
 
 

@@ -114,7 +114,13 @@ def _international(digits: str) -> str:
 
 def _national(digits: str, region: str) -> str:
     """With no +, it is a number of the region, unless it may as well be one whose + was lost."""
-    from phonenumbers import CountryCodeSource, PhoneNumberFormat, format_number, is_valid_number
+    from phonenumbers import (
+        CountryCodeSource,
+        PhoneNumberFormat,
+        country_code_for_region,
+        format_number,
+        is_valid_number,
+    )
 
     local = _parse(digits, region)
     if local and local.country_code_source == CountryCodeSource.FROM_NUMBER_WITH_IDD:
@@ -128,7 +134,9 @@ def _national(digits: str, region: str) -> str:
     abroad = _parse(f"+{digits}")
     if abroad and not is_valid_number(abroad):
         abroad = None
-    if local and abroad and _e164(local) != _e164(abroad):
+    if abroad and abroad.country_code == country_code_for_region(region):
+        return _e164(abroad)
+    if local and abroad:
         raise ValueError(f"may be {_e164(local)} or {_e164(abroad)}. Write it with + and its country code")
     if local:
         return _e164(local)

@@ -25,6 +25,8 @@ class Settings(BaseModel, frozen=True):
     trace_ui: str | None = None
     """Where people read the app's traces."""
     channels: dict[str, ChannelProfile] = {}
+    heirs: dict[str, tuple[str, ...]] = {}
+    """For each channel that the app once had, the kind or the channels that took its place."""
     region: str | None = None
 
     @classmethod
@@ -38,6 +40,22 @@ class Settings(BaseModel, frozen=True):
         own = [name for name in type(self).model_fields if self.channels or name in _OF_AGENTS]
         fields = {name: getattr(self if name in own else stored, name) for name in type(self).model_fields}
         return self.model_validate(fields | {"channels": stored.channels | self.channels})
+
+    def succeeding(self, stored: Self) -> Self:
+        """With heirs for the channels that it drops, so that renaming one undoes no unsubscribe."""
+        added = [name for name in self.channels if name not in stored.channels]
+        alike = tuple(name for name in added if not self.channels[name].abilities.address)
+        gone = {
+            name: (kind,) if (kind := profile.abilities.address) else alike
+            for name, profile in stored.channels.items()
+            if name not in self.channels
+        }
+        earlier = {
+            name: tuple({heir: None for key in keys for heir in gone.get(key, (key,))})
+            for name, keys in stored.heirs.items()
+            if name not in self.channels
+        }
+        return self.model_copy(update={"heirs": earlier | gone})
 
     @cached_property
     def address_kinds(self) -> dict[str, str]:

@@ -19,6 +19,7 @@ from reach_fabric.cli.common import (
 )
 from reach_fabric.cli.doctor import doctor
 from reach_fabric.cli.drill import drill
+from reach_fabric.cli.people import people
 
 cli = typer.Typer(
     help="Durable mailboxes for AI agents and the people they work for.",
@@ -123,6 +124,7 @@ def trace(
 
 for command in (*operations.COMMANDS, doctor, drill):
     cli.command()(command)
+cli.add_typer(people, name="people")
 
 
 def main() -> None:
