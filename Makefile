@@ -5,13 +5,20 @@ BIN := $(VENV)/bin
 # Every actor imports the package, and compiling it each time would slow every start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench constraints redis
+.PHONY: demo test test-system lint bench constraints redis
 
 demo: .venv/installed redis
 	@"$(BIN)/reach" demo
 
 test: lint redis
 	"$(BIN)/pytest"
+
+# Real Jaeger, Prometheus and Valkey, and `ray up` on three hosts made of namespaces, which need Linux and root.
+test-system: export PATH := $(BIN):$(VENV)/tools/bin:$(PATH)
+test-system: .venv/installed-dev .venv/wheels redis
+	@scripts/ensure_tools.sh "$(VENV)"
+	"$(BIN)/pytest" tests/services
+	tests/cluster/run.sh
 
 lint: .venv/installed-dev
 	"$(BIN)/ruff" check .
@@ -33,6 +40,11 @@ constraints: .venv/pyvenv.cfg
 .venv/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.12 ...")'
 	$(PYTHON) -m venv .venv
+
+# The test hosts reach no index.
+.venv/wheels: .venv/pyvenv.cfg pyproject.toml constraints.txt
+	"$(BIN)/python" -m pip wheel --quiet --constraint constraints.txt --wheel-dir $@ . hatchling
+	@touch $@
 
 .venv/installed: .venv/pyvenv.cfg pyproject.toml constraints.txt
 	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt --editable .

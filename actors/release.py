@@ -24,8 +24,9 @@ from reach_fabric.protocols.limits import Replicas
 NAMESPACE = "reach"
 HEALTH, SUPERVISOR = "health", "supervisor"
 
-# Agents mostly wait on models, so they reserve no CPU.
-_ACTOR_DEFAULTS = {"num_cpus": 0, "max_restarts": -1, "namespace": NAMESPACE}
+# Agents mostly wait on models, so they reserve no CPU. Ray would put an actor that reserves nothing at all on
+# a random node, whatever its strategy says; hence the one byte.
+_ACTOR_DEFAULTS = {"num_cpus": 0, "memory": 1, "max_restarts": -1, "namespace": NAMESPACE}
 _LARGEST_CODE = 9_000_000
 
 

@@ -20,6 +20,8 @@ def find_exporter(signal: Literal["traces", "metrics"], name: str) -> EntryPoint
         if protocol not in _OTLP_EXPORTERS:
             raise ConfigError(f"the OTLP protocol {protocol!r} is not supported. Use http/protobuf or grpc.")
         name = _OTLP_EXPORTERS[protocol]
+    elif name == "zipkin":
+        name = "zipkin_json"
     installed = entry_points(group=f"opentelemetry_{signal}_exporter")
     if name not in installed.names:
         cure = (

@@ -2,7 +2,6 @@
 
 import os
 from contextvars import ContextVar
-from importlib.metadata import entry_points
 from typing import Any
 
 from opentelemetry import trace
@@ -12,16 +11,14 @@ from opentelemetry.sdk.trace.export import SpanExporter
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, ParentBased, Sampler, SamplingResult
 
+from reach_fabric.fabric.telemetry.exporters import find_exporter
 from reach_fabric.fabric.telemetry.parents import Parents
-from reach_fabric.protocols.errors import ConfigError
-from reach_fabric.protocols.wording import suggest
 
 Choices = ContextVar[tuple[int, int, bool]]
 """For the next span of a context: its trace's id and its own, or 0, and whether it is already sampled."""
 
 # The SDK's default of 2,048 is less than a second of a busy host's spans.
 _QUEUED_SPANS = 65536
-_OTLP_EXPORTERS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 
 
 class _ChosenIds(IdGenerator):
@@ -60,25 +57,11 @@ def steer(tracer: trace.Tracer, provider: trace.TracerProvider, choices: Choices
 
 
 def _exporter(name: str) -> SpanExporter:
-    if name == "otlp":
-        protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get(
-            "OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf"
-        )
-        if protocol not in _OTLP_EXPORTERS:
-            raise ConfigError(f"the OTLP protocol {protocol!r} is not supported. Use http/protobuf or grpc.")
-        name = _OTLP_EXPORTERS[protocol]
-    elif name == "zipkin":
-        name = "zipkin_json"
-    installed = entry_points(group="opentelemetry_traces_exporter")
-    if name not in installed.names:
-        raise ConfigError(
-            f"the trace exporter {name!r} is not installed (OTEL_TRACES_EXPORTER). "
-            f"{suggest(name, installed.names)}"
-        )
+    found = find_exporter("traces", name)
     # Between spans of different addresses, Jaeger takes a child that outlasts its parent for a wrong
     # clock, and warns. Here that is any one-way message.
-    options = {"local_node_ipv4": "127.0.0.1"} if name.startswith("zipkin_") else {}
-    exporter: SpanExporter = installed[name].load()(**options)
+    options = {"local_node_ipv4": "127.0.0.1"} if found.name.startswith("zipkin_") else {}
+    exporter: SpanExporter = found.load()(**options)
     return exporter
 
 
