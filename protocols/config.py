@@ -14,6 +14,7 @@ from reach_fabric.protocols.callbacks import Callbacks
 from reach_fabric.protocols.limits import Limits, Rate
 from reach_fabric.protocols.people import PersonId, Profile, Region
 from reach_fabric.protocols.section import Name, Section, Text, fold_case, validate_section
+from reach_fabric.protocols.templates import Templates
 
 
 class ChannelConfig(Section):
@@ -41,6 +42,7 @@ class Config(Section):
     region: Region | None = None
     """The country of phone numbers that are typed without its code."""
     limits: Limits = Field(default_factory=Limits)
+    templates: Templates = Field(default_factory=dict)
     rates: dict[Name, Rate] = Field(default_factory=dict)
     callbacks: Callbacks = Callbacks()
     durability: Annotated[Literal["strict", "relaxed"], BeforeValidator(fold_case)] = "strict"

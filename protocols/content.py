@@ -27,7 +27,8 @@ from typing_extensions import TypeVar
 
 from reach_fabric.protocols.codec import Terse
 from reach_fabric.protocols.envelope import Priority
-from reach_fabric.protocols.markup import TextOfHtml
+from reach_fabric.protocols.markup import html as safe_html
+from reach_fabric.protocols.markup.versions import Versions
 
 ValueT_co = TypeVar("ValueT_co", covariant=True, default=Any)
 # With Any for a default, mypy could not tell which overload of `ask` a question meets.
@@ -63,6 +64,7 @@ Label = Annotated[
     str, StringConstraints(strip_whitespace=True, min_length=1, max_length=255), AfterValidator(_one_line)
 ]
 Url = Annotated[str, StringConstraints(strip_whitespace=True, max_length=8000), AfterValidator(_web_address)]
+Html = Annotated[str, AfterValidator(safe_html.check)]
 Span = Annotated[float, Field(gt=0, le=3650 * _DAY), BeforeValidator(_seconds)]
 
 
@@ -166,7 +168,8 @@ class Variant(Terse):
     title: str | None = None
     text: str | None = None
     markdown: str | None = None
-    html: str | None = None
+    html: Html | None = None
+    action: Action | None = None
 
     @model_validator(mode="after")
     def _require_a_body(self) -> Self:
@@ -182,6 +185,7 @@ class MessageFields(TypedDict, total=False):
     attachments: Sequence[Attachment] | None
     template: str | None
     params: Mapping[str, Any] | None
+    language: str | None
     variants: Sequence[Variant] | None
     intent: str | None
     action: Action | None
@@ -197,11 +201,13 @@ class Message(Terse):
 
     text: str | None = None
     markdown: str | None = None
-    html: str | None = None
+    html: Html | None = None
     title: str | None = None
     attachments: SkipJsonSchema[tuple[Attachment, ...]] = ()
     template: SkipJsonSchema[Label | None] = None
     params: SkipJsonSchema[dict[str, Any] | None] = None
+    language: SkipJsonSchema[Label | None] = None
+    """That of its own words, which a reader of it gets rather than a regional variant."""
     variants: SkipJsonSchema[tuple[Variant, ...]] = ()
     """Other words for some channels and languages. At submission, a template becomes these."""
     intent: SkipJsonSchema[Label | None] = None
@@ -231,20 +237,24 @@ class Message(Terse):
     def _check(self) -> Self:
         has_words = self.text is not None or self.markdown is not None or self.html is not None
         if self.template is None:
-            if not (has_words or self.variants or self.attachments):
+            if not (has_words or self.attachments):
                 raise ValueError("a message needs text, markdown or html, or a template")
             if self.params:
                 raise ValueError("params need a template")
-        elif has_words:
+        elif has_words or self.variants:
             raise ValueError("a message has either a template or its own text, markdown and html")
         if self.escalate_after and self.until == "sent":
             raise ValueError('escalate_after waits for a receipt, so it needs until="delivered" or "read"')
         return self
 
     @property
+    def versions(self) -> Versions:
+        return Versions(self.text, self.markdown, self.html)
+
+    @property
     def plain(self) -> str:
-        """The text, or else the markdown source, or else the html reduced to text."""
-        return self.text or self.markdown or (TextOfHtml.read(self.html) if self.html else "")
+        """The text, derived from the markdown or the html if need be."""
+        return self.text or self.versions.as_text()
 
 
 with warnings.catch_warnings():
@@ -299,6 +309,11 @@ with warnings.catch_warnings():
             return self
 
         @property
+        def is_numbered(self) -> bool:
+            """Whether a choice can be named by its place. Among numbers, "2" would mean two things."""
+            return not any(choice.isdecimal() for choice in self.choices)
+
+        @property
         def value_type(self) -> Any:
             """The type that was given as `schema`, if one was. It is not stored."""
             return self._value_type
@@ -347,8 +362,6 @@ class Reply(Terse):
     code: str | None = None
     url: str | None = None
     buttons: tuple[Button, ...] = ()
-    address: str | None = None
-    """Where written replies go, if not to the sender."""
 
 
 class Delivery(Terse):

@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from reach_fabric.fabric.client.tools import Tool as Tool
     from reach_fabric.fabric.client.tools import Tools as Tools
     from reach_fabric.fabric.host.context import Context as Context
+    from reach_fabric.protocols.abilities import Abilities as Abilities
     from reach_fabric.protocols.channel import Channel as Channel
     from reach_fabric.protocols.channel import ChannelSettings as ChannelSettings
+    from reach_fabric.protocols.channel import Receipt as Receipt
     from reach_fabric.protocols.channel import SendFailed as SendFailed
     from reach_fabric.protocols.content import Action as Action
     from reach_fabric.protocols.content import Answer as Answer
@@ -40,6 +42,10 @@ if TYPE_CHECKING:
     from reach_fabric.protocols.events import Event as Event
     from reach_fabric.protocols.events import Status as Status
     from reach_fabric.protocols.events import TaskTree as TaskTree
+    from reach_fabric.protocols.inbound import Callback as Callback
+    from reach_fabric.protocols.inbound import Inbound as Inbound
+    from reach_fabric.protocols.inbound import Press as Press
+    from reach_fabric.protocols.inbound import Unauthentic as Unauthentic
     from reach_fabric.protocols.outcomes import Handoff as Handoff
     from reach_fabric.protocols.outcomes import Permanent as Permanent
     from reach_fabric.protocols.outcomes import Retry as Retry
@@ -56,7 +62,8 @@ else:
         "fabric.client.task": ["Task"],
         "fabric.client.tools": ["Tool", "Tools"],
         "fabric.host.context": ["Context"],
-        "protocols.channel": ["Channel", "ChannelSettings", "SendFailed"],
+        "protocols.abilities": ["Abilities"],
+        "protocols.channel": ["Channel", "ChannelSettings", "Receipt", "SendFailed"],
         "protocols.content": [
             "Action",
             "Answer",
@@ -81,6 +88,7 @@ else:
             "Unconfirmed",
         ],
         "protocols.events": ["Event", "Status", "TaskTree"],
+        "protocols.inbound": ["Callback", "Inbound", "Press", "Unauthentic"],
         "protocols.outcomes": ["Handoff", "Permanent", "Retry"],
         "protocols.people": ["Person"],
         "testing.kit": ["TestFabric"],

@@ -165,6 +165,10 @@ class App:
         ]
         if channels:
             hosted.append(router_agent())
+        if config.templates:
+            from reach_fabric.fabric.content.templates import check_templates
+
+            check_templates(config.templates, channels, config.origin)
         settings = Settings.of(config, {name: channel.profile for name, channel in channels.items()}, ui)
         schedules = [recurrence.checked(agents, config.limits) for recurrence in self._recurrences]
         return Plan(self.name, settings, hosted, declared_people(config, settings), schedules)

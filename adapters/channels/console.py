@@ -26,7 +26,10 @@ class ConsoleChannel(Channel[ChannelSettings]):
         if delivery.sender is not None:
             header += f" from {delivery.sender}"
         message = delivery.message
-        body = "\n\n".join(part for part in (message.title, message.plain) if part)
+        extras = [f"Attached: {file.name} ({file.size:,} bytes)" for file in message.attachments]
+        if message.mentions:
+            extras.append(f"Mentions: {', '.join(message.mentions)}")
+        body = "\n\n".join(filter(None, (message.title, message.plain, "\n".join(extras))))
         # Only a header starts in the first column, so no text can pass for one.
         lines = [header, *(f"  | {line}".rstrip(" ") for line in re.split(r"\r?\n", body.rstrip("\r\n")))]
         return "".join(f"{inert(line)}\n" for line in lines)

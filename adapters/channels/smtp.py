@@ -3,22 +3,22 @@
 import asyncio
 import base64
 import contextlib
-import email.policy
 import email.utils
 import ipaddress
 import re
 import ssl
 from collections.abc import Iterator
 from email.header import Header
-from email.message import MIMEPart
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Self
 
 import aiosmtplib
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
+from reach_fabric.adapters.channels.mime import mail_body
+from reach_fabric.protocols.abilities import Abilities
 from reach_fabric.protocols.channel import Channel, ChannelSettings, FailureKind, SendFailed, excerpt
-from reach_fabric.protocols.content import Delivery, Message
+from reach_fabric.protocols.content import Delivery
 from reach_fabric.protocols.section import fold_case
 from reach_fabric.protocols.wording import clip
 
@@ -32,9 +32,7 @@ _NAMED_ADDRESS = re.compile(r'"?(?P<name>[^<>@]{0,200}?)"? {0,9}<(?P<address>[^<
 _ENHANCED_STATUS = re.compile(r"[45]\.\d{1,3}\.\d{1,3}")
 _RECIPIENT_IS_GONE = frozenset({"5.1.1", "5.1.2", "5.1.3", "5.1.6", "5.1.10", "5.2.1"})
 _TOO_MANY_RECIPIENTS = "5.5.3"
-
-# Bodies in seven bits pass through any server.
-_BODY_POLICY = email.policy.SMTP.clone(cte_type="7bit")
+_MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,900}>")
 
 
 class _Contact(NamedTuple):
@@ -146,6 +144,8 @@ class SmtpSettings(ChannelSettings):
 
 class SmtpChannel(Channel[SmtpSettings]):
     Settings = SmtpSettings
+    # In base64 this stays below the 25 MB that the large providers accept.
+    abilities = Abilities(formats=("text", "html"), attachments=16 * 2**20, address="email")
 
     def __init__(self, name: str, settings: SmtpSettings) -> None:
         super().__init__(name, settings)
@@ -163,7 +163,7 @@ class SmtpChannel(Channel[SmtpSettings]):
         domain = self._sender.address.rpartition("@")[2]
         message_id = f"<{delivery.id}@{domain}>"
         # Encoding a large body would hold up the other sends.
-        mail = await asyncio.to_thread(_compose, delivery.message, self._sender, recipient, message_id)
+        mail = await asyncio.to_thread(_compose, delivery, self._sender, recipient, message_id)
         client = self._new_client()
         data_began = False
         failure = None
@@ -255,13 +255,8 @@ def _kind_of_reply(reply: aiosmtplib.SMTPResponseException) -> FailureKind:
     return "permanent"
 
 
-def _compose(message: Message, sender: _Contact, recipient: _Contact, message_id: str) -> bytes:
-    # SMTP forbids NUL, which the email package would pass through.
-    text = message.plain.replace("\0", "")
-    body = MIMEPart(_BODY_POLICY)
-    body.set_content(text)
-    if message.html:
-        body.add_alternative(message.html.replace("\0", ""), subtype="html")
+def _compose(delivery: Delivery, sender: _Contact, recipient: _Contact, message_id: str) -> bytes:
+    message, text = delivery.message, delivery.message.plain
     subject = clip(_one_line(message.title or ""), 500) or clip(_one_line(text.lstrip().split("\n")[0]), 78)
     # Not set through the email package: it decodes a title such as "=?utf-8?q?=0D=0ABcc:...?=", and
     # some of its versions then write out the line break.
@@ -274,7 +269,9 @@ def _compose(message: Message, sender: _Contact, recipient: _Contact, message_id
         "Auto-Submitted": "auto-generated",
         "MIME-Version": "1.0",
     }
-    return "".join(f"{name}: {value}\r\n" for name, value in headers.items()).encode() + body.as_bytes()
+    if delivery.thread and _MESSAGE_ID.fullmatch(delivery.thread):
+        headers["In-Reply-To"] = headers["References"] = delivery.thread
+    return "".join(f"{name}: {value}\r\n" for name, value in headers.items()).encode() + mail_body(message)
 
 
 def _one_line(text: str) -> str:

@@ -2,18 +2,24 @@
 
 import base64
 import hmac
+import re
+import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from pydantic import SecretStr, field_validator
 from pydantic_core import to_json
 
+from reach_fabric.adapters.channels.webhook_events import read_event
 from reach_fabric.adapters.http.channel import HttpChannel
 from reach_fabric.adapters.http.settings import HttpSettings, SecretUrl
-from reach_fabric.protocols.channel import FailureKind
-from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.abilities import Abilities
+from reach_fabric.protocols.channel import FailureKind, Receipt
+from reach_fabric.protocols.content import Delivery, Question, Reply
+from reach_fabric.protocols.inbound import Callback, Inbound, Press, Unauthentic
 
 _BASE64_PREFIX = "whsec_"
+_TOLERANCE = 300
 
 
 class WebhookSettings(HttpSettings):
@@ -35,6 +41,9 @@ class WebhookSettings(HttpSettings):
 
 class WebhookChannel(HttpChannel[WebhookSettings]):
     Settings = WebhookSettings
+    abilities = Abilities(
+        formats=("text", "markdown", "html"), attachments=16 * 2**20, buttons=100, replies=True
+    )
 
     def __init__(self, name: str, settings: WebhookSettings) -> None:
         super().__init__(name, settings)
@@ -54,9 +63,9 @@ class WebhookChannel(HttpChannel[WebhookSettings]):
         if not 200 <= answer.status < 300:
             raise self.failure(_kind_of(answer.status), answer)
 
-    def _data(self, delivery: Delivery) -> dict[str, str | None]:
+    def _data(self, delivery: Delivery) -> dict[str, object]:
         message = delivery.message
-        return {
+        data: dict[str, object] = {
             "id": delivery.id,
             "channel": self.name,
             "person": delivery.person,
@@ -68,6 +77,40 @@ class WebhookChannel(HttpChannel[WebhookSettings]):
             "markdown": message.markdown,
             "html": message.html,
         }
+        extras: dict[str, object] = {
+            "attachments": message.attachments,
+            "action": message.action,
+            "mentions": message.mentions,
+            "intent": message.intent,
+            "language": message.language,
+            "thread": delivery.thread,
+            "cut": delivery.cut,
+        }
+        if isinstance(message, Question):
+            extras["question"] = {
+                "choices": message.choices,
+                "schema": message.schema,
+                **dict(delivery.reply or Reply()),
+            }
+        return data | {name: value for name, value in extras.items() if value}
+
+    async def receive(self, callback: Callback) -> list[Inbound | Press | Receipt]:
+        """The receiver posts back, signed with the same secret."""
+        return [read_event(self._verify(callback), callback.body)]
+
+    def _verify(self, callback: Callback) -> str:
+        webhook_id, timestamp, signatures = (
+            callback.headers.get(f"webhook-{name}", "") for name in ("id", "timestamp", "signature")
+        )
+        if not (re.fullmatch(r"[!-~]{1,255}", webhook_id) and re.fullmatch(r"[0-9]{1,12}", timestamp)):
+            raise Unauthentic("it needs the headers webhook-id, webhook-timestamp and webhook-signature")
+        expected = sign(self._key, webhook_id, int(timestamp), callback.body)
+        # A sender that is changing its secret signs with both.
+        if not any(given.isascii() and hmac.compare_digest(given, expected) for given in signatures.split()):
+            raise Unauthentic("its signature does not match")
+        if abs(time.time() - int(timestamp)) > _TOLERANCE:
+            raise Unauthentic(f"its webhook-timestamp is more than {_TOLERANCE} seconds off")
+        return webhook_id
 
 
 def signing_key(secret: SecretStr) -> bytes:

@@ -20,6 +20,8 @@ from reach_fabric.protocols.health import HealthTable
 from reach_fabric.protocols.identity import derived_id
 from reach_fabric.protocols.limits import Limits
 from reach_fabric.protocols.options import Options, apply_options, check_text, terms_of
+from reach_fabric.protocols.templates import Templates
+from reach_fabric.protocols.wording import clip
 
 P = TypeVar("P")
 R = TypeVar("R")
@@ -32,10 +34,19 @@ class Request(Struct, gc=False):
     envelope: Envelope
     value: Any
     idempotency_key: str | None
+    unfilled: Rejected | None = None
+    """Why its template cannot be filled in, which is no matter if an earlier run had it accepted."""
 
     def canonical(self) -> bytes:
         content = self.target.payload.canonical(self.value, self.envelope.body or "null")
         return content + self.envelope.via.encode() if self.envelope.via else content
+
+    def fill_template(self, templates: Templates, limits: Limits) -> None:
+        """`value` stays as it was asked, so that a rerun finds the request whatever the template says now."""
+        if self.target.payload is message_codec() and self.value.template:
+            from reach_fabric.fabric.content.templates import filled_in
+
+            self.envelope.body = self.target.payload.dump(filled_in(self.value, templates), limits)
 
     def hold_idempotency_key(self) -> None:
         """Have the store remember the key for a day, for this address and all senders."""
@@ -59,19 +70,34 @@ def make_request(
     target: Target[Any, Any], payload: object, options: Mapping[str, Any], limits: Limits
 ) -> Request:
     value = target.payload.validate(payload)
-    if target.payload is message_codec() and isinstance(value, Question):
-        target = Target(target.address, target.payload, answer_codec(value))
     envelope = Envelope("dispatch", "", target.address, target.payload.dump(value, limits))
     if target.payload is message_codec():
         envelope.to, envelope.via = split_reply(target.address)
+        if isinstance(value, Question):
+            _check_schema(value)
+            target = Target(target.address, target.payload, answer_codec(value))
     if not options:
         return Request(target, envelope, value, None)
     apply_options(envelope, options, limits)
     return Request(target, envelope, value, options.get("idempotency_key"))
 
 
+def _check_schema(question: Question[Any]) -> None:
+    if question.schema is not None and question.value_type is None:
+        from jsonschema import Draft202012Validator, SchemaError
+
+        try:
+            Draft202012Validator.check_schema(question.schema)
+        except SchemaError as error:
+            raise Rejected(
+                f"the question's schema is not a JSON Schema: {clip(error.message, 200)}"
+            ) from None
+
+
 class Sender(ABC):
     _session: Session
+    _reruns = False
+    """Whether it may be repeating a request. If so, it raises `Request.unfilled` itself."""
 
     @overload
     async def ask(self, address: Agent[P, R], payload: P, **options: Unpack[Options]) -> R: ...
@@ -118,7 +144,14 @@ class Sender(ABC):
 
     def _request(self, address: object, payload: object, options: Mapping[str, Any]) -> Request:
         limits = self._session.limits
-        return make_request(target_of(address, limits), payload, options, limits)
+        request = make_request(target_of(address, limits), payload, options, limits)
+        try:
+            request.fill_template(self._session.settings.templates, limits)
+        except Rejected as error:
+            if not self._reruns:
+                raise
+            request.unfilled = error
+        return request
 
     @abstractmethod
     def _ask(self, request: Request) -> Awaitable[Envelope]: ...

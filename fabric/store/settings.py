@@ -11,6 +11,7 @@ from reach_fabric.protocols.callbacks import Callbacks
 from reach_fabric.protocols.config import Config
 from reach_fabric.protocols.identity import derived_id
 from reach_fabric.protocols.limits import Limits, Rate
+from reach_fabric.protocols.templates import Templates
 
 _OF_AGENTS = ("limits", "rates", "relaxed", "trace_ui")
 
@@ -20,6 +21,7 @@ class Settings(BaseModel, frozen=True):
 
     limits: Limits = Limits()
     rates: dict[str, Rate] = {}
+    templates: Templates = {}
     callbacks: Callbacks = Callbacks()
     relaxed: bool = False
     trace_ui: str | None = None

@@ -36,7 +36,7 @@ def test_a_message_that_cannot_be_sent_is_a_validation_error(given):
 
 def test_plain_prefers_text_and_then_markdown():
     assert Message("t", markdown="*m*", html="<p>h</p>").plain == "t"
-    assert Message(markdown="*m*", html="<p>h</p>").plain == "*m*"
+    assert Message(markdown="*m*", html="<p>h</p>").plain == "m"
 
 
 @pytest.mark.parametrize(

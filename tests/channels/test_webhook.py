@@ -52,7 +52,7 @@ async def test_the_official_library_verifies_what_is_sent(hook, server):
         "sender": "planner",
         "conversation": "c1",
         "title": "News",
-        "text": "*你好*",
+        "text": "你好",
         "markdown": "*你好*",
         "html": None,
     }

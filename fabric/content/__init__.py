@@ -1,0 +1,1 @@
+"""What a message says on one channel in one language. Pure functions."""

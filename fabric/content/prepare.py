@@ -1,0 +1,147 @@
+"""A message made ready for one channel: in its formats, with its footer, and within its limits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from reach_fabric.fabric.content.footer import links_of, note_of_left_out, ways_to_answer
+from reach_fabric.fabric.content.layout import LAYOUTS, TextLayout, heading
+from reach_fabric.fabric.content.measure import fits, most_characters
+from reach_fabric.fabric.content.phrases import phrases_in
+from reach_fabric.fabric.content.variants import variant_for
+from reach_fabric.protocols.abilities import Abilities, Format
+from reach_fabric.protocols.content import Attachment, Delivery, Message, Question, Reply
+from reach_fabric.protocols.markup.outline import Block, Outline, Run
+
+_UNITS = {"characters": "characters", "bytes": "bytes", "utf16": "UTF-16 units", "sms": "SMS segments"}
+_ROOM_FOR_A_CODE = "W" * 6
+_ROOM_FOR_A_LINK = "/a/" + "w" * 26
+
+
+class Unfit(ValueError):
+    """What may not be cut leaves no room on this channel for any of the body."""
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    reason: str
+    fatal: bool = False
+    """Whether it cannot go even if it is cut."""
+
+
+def prepare(delivery: Delivery, channel: str, abilities: Abilities) -> Delivery:
+    """What the adapter sends. `text` is always set, and so is each format that the channel shows.
+
+    The one exception is a format that is too long where another that it shows fits: that one is None.
+    """
+    if abilities.formats == ("text",) and _is_bare_text(delivery.message, abilities):
+        return delivery
+    draft = _Draft(delivery, channel, abilities)
+    whole = draft.whole(abilities.formats)
+    bodies = whole or draft.cut(abilities.formats)
+    if "text" not in bodies:
+        bodies = bodies | (draft.whole(["text"]) or draft.cut(["text"]))
+    fields: dict[str, object] = {name: bodies.get(name) for name in LAYOUTS}
+    message = draft.message.model_copy(update=fields | {"attachments": draft.carried, "title": draft.title})
+    return delivery.model_copy(update={"message": message, "cut": not whole or bool(draft.left_out)})
+
+
+def shortfall(
+    delivery: Delivery, channel: str, abilities: Abilities, public_url: str | None = None
+) -> Shortfall | None:
+    """Why the channel cannot carry all of it, if so. A question keeps room for its code, and for a link."""
+    message = delivery.message
+    if (abilities.size is None and not message.attachments) or (
+        "text" in abilities.formats and _is_bare_text(message, abilities)
+    ):
+        return None
+    if isinstance(message, Question) and delivery.reply is None:
+        code = _ROOM_FOR_A_CODE if abilities.replies else None
+        reply = Reply(code=code, url=public_url and public_url + _ROOM_FOR_A_LINK)
+        delivery = delivery.model_copy(update={"reply": reply})
+    try:
+        draft = _Draft(delivery, channel, abilities)
+        if abilities.size is not None and not draft.whole(abilities.formats):
+            draft.cut(abilities.formats)
+            return Shortfall(f"it is longer than {_limit(abilities)}")
+    except Unfit as unfit:
+        return Shortfall(str(unfit), fatal=True)
+    if not draft.left_out:
+        return None
+    room = abilities.attachments
+    return Shortfall(
+        f"its attachments are over {room:,} bytes" if room else "the channel takes no attachments"
+    )
+
+
+def _is_bare_text(message: Message, abilities: Abilities) -> bool:
+    extras = message.markdown or message.html or message.variants or message.attachments or message.action
+    if extras or isinstance(message, Question) or (message.title and not abilities.title):
+        return False
+    return message.text is not None and fits(message.text, abilities)
+
+
+def _limit(abilities: Abilities) -> str:
+    return f"the channel's limit of {abilities.size:,} {_UNITS[abilities.unit]}"
+
+
+class _Draft:
+    def __init__(self, delivery: Delivery, channel: str, abilities: Abilities) -> None:
+        self.message = message = variant_for(delivery.message, channel, delivery.language)
+        if message.template:
+            raise Unfit(f"the template {message.template!r} can no longer be filled in")
+        self._abilities, self._whole_on, self._body = abilities, delivery.whole_on, message.versions
+        self._phrases = phrases = phrases_in(message.language or delivery.language)
+        self.title = message.title if abilities.title else None
+        self._heading = [] if abilities.title else heading(message.title)
+        self.carried, self.left_out = _share_room(message.attachments, abilities.attachments)
+        self._links = [*links_of(message), *note_of_left_out(self.left_out, phrases)]
+        self._answering = ways_to_answer(message, delivery.reply, phrases)
+
+    def whole(self, formats: Sequence[Format]) -> dict[Format, str]:
+        """Those of the formats in which all of it fits."""
+        footer = self._links + self._answering
+        bodies = {name: self._layout(name, []).whole(footer) for name in formats}
+        return {name: body for name, body in bodies.items() if fits(body, self._abilities)}
+
+    def cut(self, formats: Sequence[Format]) -> dict[Format, str]:
+        """Links are kept if they leave room for some of the body. The ways to answer always are."""
+        phrases = self._phrases
+        notice = [Block([Run(phrases.whole_on.format(self._whole_on) if self._whole_on else phrases.cut)])]
+        for cuttable, kept in ([], self._links), (self._links, []):
+            footer = notice + kept + self._answering
+            bodies = {name: self._longest(self._layout(name, cuttable), footer) for name in formats}
+            if any(bodies.values()):
+                return {name: body for name, body in bodies.items() if body}
+        what = "its choices and the ways to answer leave" if self._answering else "a notice of the cut leaves"
+        raise Unfit(f"{what} no room for its text within {_limit(self._abilities)}")
+
+    def _layout(self, name: Format, after: Outline) -> TextLayout:
+        return LAYOUTS[name](self._heading, self._body, after)
+
+    def _longest(self, layout: TextLayout, footer: Outline) -> str:
+        """The longest beginning that fits, with the footer. Nothing if none of the body does."""
+        ending, best = layout.write(footer), ""
+        low, high = 1, most_characters(self._abilities)
+        while low <= high:
+            length = (low + high) // 2
+            start = layout.beginning(length)
+            candidate = start and layout.join(start, ending)
+            if fits(candidate, self._abilities):
+                low, best = length + 1, candidate or best
+            else:
+                high = length - 1
+        return best
+
+
+def _share_room(files: tuple[Attachment, ...], room: int) -> tuple[tuple[Attachment, ...], list[Attachment]]:
+    """The files that go, and those that cannot. A link is neither, since it is in the footer."""
+    carried, left_out, left = [], [], room
+    for file in files:
+        if file.url:
+            continue
+        if room and file.size <= left:
+            carried.append(file)
+            left -= file.size
+        else:
+            left_out.append(file)
+    return tuple(carried), left_out

@@ -1,0 +1,102 @@
+"""HTML that is safe to show, bounded in what it costs to parse, and can be cut."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from html import escape, unescape
+
+from reach_fabric.protocols.markup.text import beginning
+
+MOST_TAGS = 40_000
+DEEPEST = 100
+SCHEMES = frozenset({"http", "https", "mailto", "tel", "sms", "cid"})
+
+VOID = frozenset(
+    {"area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "wbr"}
+)
+_END_IS_OPTIONAL = frozenset({"p", "li", "dt", "dd", "tr", "td", "th", "thead", "tbody", "tfoot", "option"})
+_REOPENED = ("a", "b", "big", "code", "em", "font", "i", "nobr", "s", "small", "strike", "strong", "tt", "u")
+_MOST_REOPENINGS = 5 * MOST_TAGS
+_LONGEST_TAG = 2000
+"""Characters, not counting quoted values."""
+
+_LOOKS = {"style", "class", "dir", "lang", "title", "align", "valign", "width", "height", "bgcolor"}
+_MORE_ATTRIBUTES = {
+    "*": _LOOKS,
+    "table": {"border", "cellpadding", "cellspacing", "role"},
+    "font": {"color", "face", "size"},
+}
+
+_QUOTED = r"""=\s*+(?:"[^"]*+"|'[^']*+')"""
+_ANY_TAG = re.compile(
+    r"<!--.*?(?:-->|\Z)|<(script|style|title|textarea)\b.*?(?:</\1|\Z)"
+    rf"|<(?P<closes>/?)(?P<name>[a-z][^\s/>]*+)(?P<rest>(?:{_QUOTED}|[^>])*+)",
+    re.I | re.S,
+)
+CLEAN_TAG = re.compile(r'(<style\b.*?</style>|<(?:[^>"]|"[^"]*+")*+>)', re.S)
+"""Splits what `clean` gives into text and tags in turn. A style sheet counts as one tag."""
+
+
+def check(html: str) -> str:
+    """Raises `ValueError` for HTML whose parsing would take far more than its length suggests."""
+    opened, depth, reopenings = Counter[str](), 0, 0
+    for count, tag in enumerate(_ANY_TAG.finditer(html)):
+        name, rest = (tag["name"] or "br").lower(), tag["rest"] or ""
+        if name not in VOID and name not in _END_IS_OPTIONAL:
+            step = (
+                -bool(opened[name])
+                if tag["closes"]
+                else int(not rest.endswith("/") or name in ("div", *_REOPENED))
+            )
+            opened[name] += step
+            depth += step
+        # A parser opens formatting that was left unclosed again in each new paragraph.
+        reopenings += sum(map(opened.__getitem__, _REOPENED)) if name in _END_IS_OPTIONAL else 0
+        if count >= MOST_TAGS:
+            raise ValueError(f"the html has more than {MOST_TAGS:,} tags. Send it as an attachment")
+        if depth > DEEPEST or reopenings > _MOST_REOPENINGS:
+            raise ValueError(
+                f"the html nests more than {DEEPEST} levels deep, or leaves too many tags unclosed"
+            )
+        if len(rest) > _LONGEST_TAG and len(re.sub(_QUOTED, "", rest)) > _LONGEST_TAG:
+            raise ValueError(f"a tag in the html has more than {_LONGEST_TAG:,} characters outside quotes")
+    return html
+
+
+def clean(html: str, attribute_filter: Callable[[str, str, str], str | None] | None = None) -> str:
+    """Repaired as a browser would, with its looks but no script, form, frame or unsafe link."""
+    import nh3
+
+    allowed = nh3.ALLOWED_ATTRIBUTES
+    return nh3.clean(
+        html,
+        tags=nh3.ALLOWED_TAGS | {"style", "font", "section", "main", "tfoot", "address"},
+        clean_content_tags={"script", "title"},
+        attributes={
+            tag: allowed.get(tag, set()) | _MORE_ATTRIBUTES.get(tag, set())
+            for tag in (*allowed, *_MORE_ATTRIBUTES)
+        },
+        attribute_filter=attribute_filter,
+        url_schemes=set(SCHEMES),
+        link_rel=None,
+    )
+
+
+def beginning_of_html(pieces: list[str], length: int) -> str:
+    """Clean HTML, as `CLEAN_TAG` splits it, up to `length` characters of text. Nothing if no text is left."""
+    kept, open_tags, has_words = list[str](), list[str](), False
+    for place, piece in enumerate(pieces):
+        if place % 2 == 0:
+            words = unescape(piece)
+            shown = beginning(words, length)
+            kept.append(escape(shown, quote=False))
+            has_words = has_words or bool(shown.strip())
+            length -= len(words)
+            if length <= 0:
+                break
+        elif piece.startswith("</"):
+            kept.append(open_tags.pop())
+        elif (name := piece[1:-1].split()[0]) != "style":
+            kept.append(piece)
+            open_tags += [] if name in VOID else [f"</{name}>"]
+    return "".join([*kept, *reversed(open_tags)]) if has_words else ""

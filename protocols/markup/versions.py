@@ -1,0 +1,52 @@
+"""The three versions of a body, with those that are missing derived from the richest that is given."""
+
+from dataclasses import dataclass
+
+from reach_fabric.protocols.markup import html as safe_html
+from reach_fabric.protocols.markup import outline
+from reach_fabric.protocols.markup.markdown import render
+from reach_fabric.protocols.markup.outline import Block, Outline, Run
+from reach_fabric.protocols.markup.text import as_html
+from reach_fabric.protocols.markup.writing import text_as_markdown, write_markdown, write_text
+
+
+@dataclass(frozen=True, slots=True)
+class Versions:
+    """Markdown that is too intricate to parse is shown as the text that it is."""
+
+    text: str | None = None
+    markdown: str | None = None
+    html: str | None = None
+
+    def as_text(self) -> str:
+        if self.text:
+            return self.text
+        marked_up = self._marked_up()
+        return self._source if marked_up is None else write_text(marked_up)
+
+    def as_markdown(self) -> str:
+        return self.markdown or (
+            write_markdown(self.as_outline()) if self.html else text_as_markdown(self._source)
+        )
+
+    def as_html(self) -> str:
+        if self.html:
+            return safe_html.clean(self.html)
+        return (self.markdown and render(self.markdown)) or (
+            self._source and f"<p>{as_html(self._source)}</p>"
+        )
+
+    def as_outline(self) -> Outline:
+        marked_up = self._marked_up()
+        if marked_up is None:
+            return [Block([Run(self._source)])] if self._source else []
+        return marked_up
+
+    @property
+    def _source(self) -> str:
+        return self.text or self.markdown or ""
+
+    def _marked_up(self) -> Outline | None:
+        if self.markdown and (rendered := render(self.markdown)):
+            return outline.read(rendered, every_image=True)
+        return outline.read(safe_html.clean(self.html)) if self.html else None

@@ -1,0 +1,61 @@
+"""The `templates` of a config, as they are typed. Each text is a Jinja2 template."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import StringConstraints, model_validator
+
+from reach_fabric.protocols.section import Name, Section, Text
+
+Language = Annotated[
+    str, StringConstraints(strip_whitespace=True, pattern=r"^[A-Za-z]{2,3}([-_][A-Za-z0-9]{2,8})*$")
+]
+
+
+class ActionTemplate(Section):
+    label: Text
+    url: Text
+
+
+class Wording(Section):
+    language: Language | None = None
+    title: Text | None = None
+    text: Text | None = None
+    markdown: Text | None = None
+    html: Text | None = None
+    action: ActionTemplate | None = None
+
+    @model_validator(mode="after")
+    def _require_a_body(self) -> Self:
+        if not (self.text or self.markdown or self.html):
+            raise ValueError("needs text, markdown or html")
+        return self
+
+
+class VariantTemplate(Wording):
+    channel: Name | None = None
+
+    @model_validator(mode="after")
+    def _require_a_case(self) -> Self:
+        if not (self.channel or self.language):
+            raise ValueError("a variant needs a channel, a language or both")
+        return self
+
+
+class Template(Wording):
+    variants: tuple[VariantTemplate, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_bare_text(cls, given: Any) -> Any:
+        return {"text": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _require_distinct_cases(self) -> Self:
+        wordings = [(None, self.language), *((v.channel, v.language or self.language) for v in self.variants)]
+        cases = {(channel, (language or "").lower().replace("_", "-")) for channel, language in wordings}
+        if len(cases) < len(wordings):
+            raise ValueError("two of its wordings are for the same channel and language")
+        return self
+
+
+Templates = dict[Name, Template]
