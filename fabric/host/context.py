@@ -10,7 +10,7 @@ from reach_fabric.fabric.agent import Agent
 from reach_fabric.fabric.client.sender import Request, Sender
 from reach_fabric.fabric.client.task import Task
 from reach_fabric.fabric.client.views import result_of
-from reach_fabric.fabric.host.journal import current_step
+from reach_fabric.fabric.host.journal import Journal, current_step
 from reach_fabric.fabric.host.reporter import Reporter
 from reach_fabric.fabric.host.steps import run_step
 from reach_fabric.fabric.host.subtask import Subtask
@@ -42,6 +42,7 @@ class Context(Sender, Generic[S_co]):
     state: S_co
     """This key's state, for an agent declared with `state=`. Changes commit with the result."""
 
+    _reruns = True
     _told_bytes = 0
     _follower: tuple[str, str | None] = "", None
     _receiving: frozenset[int] = frozenset()
@@ -127,6 +128,8 @@ class Context(Sender, Generic[S_co]):
         attempt, limits = self._attempt, self.limits
         self._require_outside_step("tell")
         request = self._request(address, payload, options)
+        if request.unfilled:
+            raise request.unfilled
         request.hold_idempotency_key()
         tells = attempt.tells = attempt.tells or []
         self._told_bytes += len(request.envelope.body or "")
@@ -256,15 +259,18 @@ class Context(Sender, Generic[S_co]):
         return request
 
     def _ask(self, request: Request) -> Awaitable[Envelope]:
-        journal, envelope = self._attempt.open_journal(), request.envelope
-        journal.name(envelope, request.canonical(), request.idempotency_key)
-        return journal.ask(envelope)
+        return self._journal_naming(request).ask(request.envelope)
 
     async def _submit(self, request: Request) -> Task[Any]:
-        journal, envelope = self._attempt.open_journal(), request.envelope
-        journal.name(envelope, request.canonical(), request.idempotency_key)
-        await journal.submit(envelope)
-        return Subtask(self._attempt, envelope.id, request.target.result)
+        await self._journal_naming(request).submit(request.envelope)
+        return Subtask(self._attempt, request.envelope.id, request.target.result)
+
+    def _journal_naming(self, request: Request) -> Journal:
+        journal = self._attempt.open_journal()
+        journal.name(request.envelope, request.canonical(), request.idempotency_key)
+        if request.unfilled and not journal.was_asked(request.envelope.id):
+            raise request.unfilled
+        return journal
 
     async def _call_tool(self, name: str, address: str, keyed: bool, payload: Any, options: Options) -> Any:
         """A model never chooses a key, which could reach another user's state."""

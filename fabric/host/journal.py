@@ -67,6 +67,11 @@ class Journal:
                 )
         envelope.id = f"{request}{place:06x}{group[:GROUP_DIGITS]}"
 
+    def was_asked(self, child_id: str) -> bool:
+        """Whether an earlier run made this request."""
+        earlier = self._unclaimed.beside(child_id) if self._unclaimed else ()
+        return any(entry.id == child_id for entry in earlier)
+
     def find(self, child_id: str) -> JournalEntry | None:
         return self._unclaimed.claim(child_id) if self._unclaimed else None
 
