@@ -24,7 +24,7 @@ class HostActor(LoopActor):
 
     async def start(self) -> None:
         if self.node != self.roster.home:
-            relay_spans_home(self.release.app)
+            relay_spans_home(self.release.app, self.node)
         self._tracing = Tracing(service=self._address)
         self._tracing.serve_whole_process()
         await ask_once(self.roster.redis_url, "PING")

@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 import ray
 from ray.exceptions import RayError
 
+from reach_fabric.actors.placement import live_nodes
 from reach_fabric.actors.release import HEALTH, Release, find_actor
 from reach_fabric.fabric.telemetry.environment import wanted_exporters
 from reach_fabric.protocols.loopback import is_loopback
@@ -26,6 +27,7 @@ _PATIENCE = 10
 
 @dataclass(frozen=True)
 class Export:
+    node: str
     variable: str
     headers: dict[str, str]
     body: bytes
@@ -40,7 +42,7 @@ def _endpoints() -> dict[str, str]:
     return {variable: os.environ.get(variable) or default for variable, default in defaults.items()}
 
 
-def relay_spans_home(app: str) -> None:
+def relay_spans_home(app: str, node: str) -> None:
     """Call it before the exporters are made."""
     local = [variable for variable, url in _endpoints().items() if is_loopback(urlsplit(url).hostname or "")]
     if not local or not wanted_exporters():
@@ -50,7 +52,7 @@ def relay_spans_home(app: str) -> None:
         def do_POST(self) -> None:
             body = self.rfile.read(int(self.headers["Content-Length"]))
             headers = {name: value for name, value in self.headers.items() if name.lower() != "host"}
-            self.send_response(_send_home(app, Export(self.path[1:], headers, body)))
+            self.send_response(_send_home(app, Export(node, self.path[1:], headers, body)))
             self.send_header("Content-Length", "0")
             self.end_headers()
 
@@ -81,6 +83,9 @@ def _send_home(app: str, export: Export) -> int:
 def post_here(export: Export) -> int:
     import httpx
 
+    # Others have stood in for the spans of a node that was cut off, and Jaeger would show both.
+    if export.node not in live_nodes():
+        return HTTPStatus.GONE
     try:
         url = _endpoints()[export.variable]
         return httpx.post(url, content=export.body, headers=export.headers, verify=_tls()).status_code

@@ -13,11 +13,11 @@ from cronsim import CronSim, CronSimError
 
 from reach_fabric.fabric.agent import Agent
 from reach_fabric.fabric.client.sender import make_request, target_of
+from reach_fabric.fabric.store.settings import Settings
 from reach_fabric.fabric.store.store import Store
 from reach_fabric.protocols.envelope import Envelope
 from reach_fabric.protocols.errors import ConfigError, Rejected
 from reach_fabric.protocols.identity import derived_id
-from reach_fabric.protocols.limits import Limits
 
 logger = logging.getLogger("reach_fabric")
 
@@ -65,13 +65,15 @@ class Recurrence:
     name: str | None
     options: Mapping[str, Any]
 
-    def checked(self, agents: Mapping[str, Agent[Any, Any]], limits: Limits) -> Schedule:
+    def checked(self, agents: Mapping[str, Agent[Any, Any]], settings: Settings) -> Schedule:
+        limits = settings.limits
         label = self.name or f"{self.cron!r} for {getattr(self.address, 'address', self.address)}"
         try:
             agent = agents.get(self.address) if isinstance(self.address, str) else None
             request = make_request(
                 target_of(agent or self.address, limits), self.payload, self.options, limits
             )
+            request.fill_template(settings.templates, limits)
             terms = request.envelope.terms
             if request.idempotency_key or (terms and (terms.due or terms.deadline)):
                 raise Rejected("an idempotency key or a fixed date cannot apply to every time")

@@ -170,7 +170,7 @@ class App:
 
             check_templates(config.templates, channels, config.origin)
         settings = Settings.of(config, {name: channel.profile for name, channel in channels.items()}, ui)
-        schedules = [recurrence.checked(agents, config.limits) for recurrence in self._recurrences]
+        schedules = [recurrence.checked(agents, settings) for recurrence in self._recurrences]
         return Plan(self.name, settings, hosted, declared_people(config, settings), schedules)
 
 
