@@ -55,6 +55,7 @@ class Plan:
     def _uses(self) -> list[tuple[str, str, bool]]:
         """Each use of an address: what it is for, the address, and whether a topic will do."""
         uses = [(f"agent {a.name} hands off to", to, False) for a in self.hosted for to in a.policy.handoff]
+        uses += [("alerts.to names", to, True) for to in self.settings.alerts.to]
         return uses + [(f"schedule {s.name} sends to", s.envelope.to, True) for s in self.schedules]
 
     def _check_addresses(self, known: set[str]) -> None:

@@ -59,10 +59,10 @@ class Abilities(Section):
 
 
 class Bucket(Rate):
-    """A token bucket: it gains `amount` tokens in `per` seconds and holds at most `burst`."""
+    """A token bucket: it gains `amount` tokens in `per` seconds, and holds `burst` or else `amount`."""
 
     per: float = Field(default=1, ge=0.001)
-    burst: int = Field(default=1, ge=1)
+    burst: int | None = Field(default=None, ge=1)
 
 
 class Pace(Section):

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
 from reach_fabric.protocols.section import Section, Text
+
+AlertKind = Literal["send_failed", "send_review", "blocked_words", "test_traffic"]
+"""Those that the delivery layer raises."""
 
 
 def _addresses(given: Any) -> Any:

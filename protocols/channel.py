@@ -24,6 +24,7 @@ from pydantic import (
 from reach_fabric.protocols.abilities import Abilities, ChannelProfile, Confirmation, Pace
 from reach_fabric.protocols.content import Delivery
 from reach_fabric.protocols.inbound import Callback, Inbound, Press
+from reach_fabric.protocols.limits import Replicas
 from reach_fabric.protocols.section import fold_case
 from reach_fabric.protocols.wording import clip, suggest
 
@@ -50,7 +51,8 @@ class ChannelSettings(Pace):
     model_config = ConfigDict(coerce_numbers_to_str=False)
 
     concurrency: int = Field(default=32, ge=1)
-    """Sends in flight."""
+    """Sends in flight, in each replica."""
+    replicas: Annotated[Replicas, BeforeValidator(Replicas.parse)] = Replicas(1, 1)
     attempts: int = Field(default=3, ge=1)
     """Tries on this channel before a message moves to the person's next address."""
     retry: Annotated[tuple[Annotated[float, Field(ge=0, le=86400)], ...] | None, BeforeValidator(_pauses)] = (

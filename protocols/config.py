@@ -10,6 +10,8 @@ from pydantic import (
     model_validator,
 )
 
+from reach_fabric.protocols.abilities import Environment
+from reach_fabric.protocols.alerts import Alerts
 from reach_fabric.protocols.callbacks import Callbacks
 from reach_fabric.protocols.limits import Limits, Rate
 from reach_fabric.protocols.people import PersonId, Profile, Region
@@ -45,6 +47,9 @@ class Config(Section):
     templates: Templates = Field(default_factory=dict)
     rates: dict[Name, Rate] = Field(default_factory=dict)
     callbacks: Callbacks = Callbacks()
+    alerts: Alerts = Alerts()
+    environment: Environment = "production"
+    """In `test`, every message is treated as test-only."""
     durability: Annotated[Literal["strict", "relaxed"], BeforeValidator(fold_case)] = "strict"
     """`relaxed` accepts a Redis that has neither `appendfsync always` nor a replica."""
 

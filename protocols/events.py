@@ -31,7 +31,7 @@ class Event:
 
 @dataclass(frozen=True, slots=True)
 class Wait:
-    kind: Literal["subtask", "key", "slot", "actor", "breaker", "pause", "timer", "mail", "signal"]
+    kind: Literal["subtask", "key", "slot", "actor", "breaker", "limit", "pause", "timer", "mail", "signal"]
     address: str
     task_id: str | None = None
     """The subtask, or the holder of the key."""

@@ -38,6 +38,14 @@ class QueueOverview(Struct):
     """As the code declares them."""
     scale: Replicas | None = None
     """What an operator has asked for instead."""
+    sends: dict[str, int] = {}
+    """How many of a channel's tries have ever ended as `sent` or in each kind of failure."""
+    send_seconds: float = 0
+    quota_left: int | None = None
+    wait: float = 0
+    """Seconds until a channel may send again."""
+    throttled: int = 0
+    """The tasks that wait for that, which are not counted as `ready`."""
 
 
 class Overview(Struct):

@@ -64,6 +64,12 @@ def check_amount(name: str, value: object) -> float:
     return value
 
 
+def check_count(name: str, value: object, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= most:
+        raise Rejected(f"{name} must be a whole number from 1 to {most:,}, not {value!r}")
+    return value
+
+
 def milliseconds(name: str, when: object) -> tuple[int | None, int | None]:
     """`when` as (a span from now, an instant), of which one is None."""
     if isinstance(when, datetime):

@@ -44,14 +44,6 @@ class Ended(Exception):
         self.reason: Reason = reason
 
 
-class Transient(Exception):
-    """An ordinary failure, with the pause that the other side asked for."""
-
-    def __init__(self, message: str, pause: float | None = None) -> None:
-        super().__init__(message)
-        self.pause = pause
-
-
 class Outcome(Struct, omit_defaults=True, gc=False):
     """How one claim ends. All of it commits, or none."""
 
@@ -63,8 +55,8 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     received: list[str] | None = None
     """The requests for mail whose messages the handler saw."""
     pause: int | None = None
-    insists: bool = False
-    """The pause holds even if a breaker would let the task move on."""
+    is_last: bool = False
+    """The failure counts for the breaker, but the task moves on with attempts left."""
     own_fault: bool = False
     """The error points at the handler's code, not at an outage."""
     awaited: list[str] | None = None

@@ -11,11 +11,15 @@ if TYPE_CHECKING:
     from reach_fabric.fabric.client.blocking import connect_sync as connect_sync
     from reach_fabric.fabric.client.connect import connect as connect
     from reach_fabric.fabric.client.fabric import Fabric as Fabric
+    from reach_fabric.fabric.client.inbox import InboxMessage as InboxMessage
+    from reach_fabric.fabric.client.inbox import InboxPage as InboxPage
+    from reach_fabric.fabric.client.reports import DeliveryReport as DeliveryReport
     from reach_fabric.fabric.client.task import Task as Task
     from reach_fabric.fabric.client.tools import Tool as Tool
     from reach_fabric.fabric.client.tools import Tools as Tools
     from reach_fabric.fabric.host.context import Context as Context
     from reach_fabric.protocols.abilities import Abilities as Abilities
+    from reach_fabric.protocols.alerts import Alert as Alert
     from reach_fabric.protocols.channel import Channel as Channel
     from reach_fabric.protocols.channel import ChannelSettings as ChannelSettings
     from reach_fabric.protocols.channel import Receipt as Receipt
@@ -59,10 +63,13 @@ else:
         "fabric.client.blocking": ["SyncFabric", "SyncTask", "connect_sync"],
         "fabric.client.connect": ["connect"],
         "fabric.client.fabric": ["Fabric"],
+        "fabric.client.inbox": ["InboxMessage", "InboxPage"],
+        "fabric.client.reports": ["DeliveryReport"],
         "fabric.client.task": ["Task"],
         "fabric.client.tools": ["Tool", "Tools"],
         "fabric.host.context": ["Context"],
         "protocols.abilities": ["Abilities"],
+        "protocols.alerts": ["Alert"],
         "protocols.channel": ["Channel", "ChannelSettings", "Receipt", "SendFailed"],
         "protocols.content": [
             "Action",

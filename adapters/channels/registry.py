@@ -18,6 +18,7 @@ ENTRY_POINT_GROUP = "reach_fabric.channels"
 # Named rather than imported, so that a process loads only the libraries of the channels it has.
 _BUILT_IN = {
     "console": "reach_fabric.adapters.channels.console:ConsoleChannel",
+    "inbox": "reach_fabric.fabric.delivery.inbox:InboxChannel",
     "smtp": "reach_fabric.adapters.channels.smtp:SmtpChannel",
     "webhook": "reach_fabric.adapters.channels.webhook:WebhookChannel",
 }
@@ -50,8 +51,9 @@ def plan_channels(config: Config, own: _Adapters) -> dict[str, ChannelPlan]:
 def channel_entries(config: Config, own: _Adapters) -> dict[str, ChannelConfig]:
     """The configured channels, and those that exist without an entry."""
     entries = {**config.channels, **_entries_for_unused(config, own)}
-    if any("console" in person.addresses for person in config.people.values()):
-        entries.setdefault("console", ChannelConfig(type="console"))
+    for name in ("console", "inbox"):
+        if any(name in person.addresses for person in config.people.values()):
+            entries.setdefault(name, ChannelConfig(type=name))
     return entries
 
 

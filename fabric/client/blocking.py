@@ -8,11 +8,14 @@ from contextlib import AsyncExitStack
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
 from reach_fabric.fabric.agent import Agent
+from reach_fabric.fabric.client.blocking_inbox import SyncInbox
 from reach_fabric.fabric.client.blocking_people import SyncPeople
 from reach_fabric.fabric.client.connect import connect
 from reach_fabric.fabric.client.fabric import Fabric
+from reach_fabric.fabric.client.reports import DeliveryReport
 from reach_fabric.fabric.client.task import Task
 from reach_fabric.fabric.client.tools import Tools
+from reach_fabric.protocols.alerts import Alert
 from reach_fabric.protocols.content import Answer, DeliveryRecord, Message, Question
 from reach_fabric.protocols.errors import Rejected, Unconfirmed
 from reach_fabric.protocols.events import Event, Status
@@ -75,7 +78,7 @@ class SyncFabric:
         self._app = app
         self._line: _Line | None = _Line(redis_url, app)
         self.redis_url = self._line.fabric.redis_url
-        self.people = SyncPeople(self)
+        self.people, self.inbox = SyncPeople(self), SyncInbox(self)
 
     def __enter__(self) -> Self:
         return self
@@ -160,6 +163,15 @@ class SyncFabric:
 
     def review(self, limit: int = 100, skip: int = 0) -> "list[SyncTask[Any]]":
         return [self._blocking(task) for task in self._run(lambda fabric: fabric.review(limit, skip))]
+
+    def alerts(self, limit: int = 100) -> list[Alert]:
+        return self._run(lambda fabric: fabric.alerts(limit))
+
+    def delivery(self, task_id: str) -> DeliveryReport:
+        return self._run(lambda fabric: fabric.delivery(task_id))
+
+    def deliveries(self, person: str, limit: int = 20) -> list[DeliveryReport]:
+        return self._run(lambda fabric: fabric.deliveries(person, limit))
 
     def overview(self) -> Overview:
         return self._run(Fabric.overview)

@@ -6,19 +6,22 @@ from functools import partial
 from typing import Any, TypeVar, Unpack, overload
 
 from reach_fabric.fabric.agent import Agent
+from reach_fabric.fabric.client.inbox import Inbox
 from reach_fabric.fabric.client.sender import Request, Sender, target_of
 from reach_fabric.fabric.client.task import Task
 from reach_fabric.fabric.people.client import People
 from reach_fabric.fabric.session import Session, settle_trouble
+from reach_fabric.fabric.store.alerts import latest_alerts
 from reach_fabric.fabric.store.control import Control
 from reach_fabric.fabric.store.link import settle
 from reach_fabric.fabric.target import plain_json
+from reach_fabric.protocols.alerts import Alert
 from reach_fabric.protocols.envelope import Envelope
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.health import Overview
 from reach_fabric.protocols.identity import random_id
 from reach_fabric.protocols.limits import Replicas
-from reach_fabric.protocols.options import Options, check_text
+from reach_fabric.protocols.options import Options, check_count, check_text
 
 P = TypeVar("P")
 R = TypeVar("R")
@@ -44,6 +47,11 @@ class Fabric(Sender):
     def people(self) -> People:
         """The directory of those whom `person:ID` reaches."""
         return People(self._session)
+
+    @property
+    def inbox(self) -> Inbox:
+        """People's in-app messages."""
+        return Inbox(self._session)
 
     @overload
     async def tell(self, address: Agent[P, Any], payload: P, **options: Unpack[Options]) -> None: ...
@@ -84,6 +92,10 @@ class Fabric(Sender):
         if limit < 1 or skip < 0:
             raise Rejected("limit must be at least 1, and skip at least 0")
         return [self.task(task_id) for task_id in await self._session.store.review(skip, limit)]
+
+    async def alerts(self, limit: int = 100) -> list[Alert]:
+        """The latest alerts, the newest first."""
+        return await latest_alerts(self._session.store, check_count("limit", limit, 1000))
 
     async def overview(self) -> Overview:
         """Every agent and channel with its backlog and hosts, and the app's totals."""

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, Unpack, overload
 from msgspec import Struct
 
 from reach_fabric.fabric.agent import Agent
+from reach_fabric.fabric.client.reports import DeliveryReport, report_on, reports_for
 from reach_fabric.fabric.client.task import Task
 from reach_fabric.fabric.client.tools import Tools
 from reach_fabric.fabric.client.views import result_of
@@ -137,6 +138,14 @@ class Sender(ABC):
     async def health(self) -> HealthTable:
         """The health aggregator's latest table, by address. It is empty while there is none."""
         return await self._session.health()
+
+    async def delivery(self, task_id: str) -> DeliveryReport:
+        """What has become of a message so far."""
+        return await report_on(self._session, task_id)
+
+    async def deliveries(self, person: str, limit: int = 20) -> list[DeliveryReport]:
+        """The same for a person's latest messages, the newest first."""
+        return await reports_for(self._session, person, limit)
 
     async def _call_tool(self, name: str, address: str, keyed: bool, payload: Any, options: Options) -> Any:
         with self._session.tracing.tool(name):

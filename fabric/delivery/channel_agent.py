@@ -1,17 +1,21 @@
 """A channel adapter as an agent, so that retries, breakers and tracing are the same as for any other."""
 
-from datetime import UTC, datetime
 from typing import Any
 
 from reach_fabric.fabric.agent import Agent
+from reach_fabric.fabric.delivery.alerts import raise_alert
+from reach_fabric.fabric.delivery.courier import Courier
+from reach_fabric.fabric.delivery.isolation import barrier, is_test_traffic
 from reach_fabric.fabric.delivery.notice import conclude, message_for
-from reach_fabric.fabric.delivery.sending import delivery_id as delivery_id
+from reach_fabric.fabric.delivery.receipts import await_receipt
+from reach_fabric.fabric.delivery.sending import delivery_id
 from reach_fabric.fabric.host.context import Context
-from reach_fabric.fabric.replies.asking import answerable, note_sent
-from reach_fabric.protocols.address import CHANNEL, PERSON, check_name
-from reach_fabric.protocols.channel import Channel, ChannelSettings, SendFailed, redact
-from reach_fabric.protocols.content import Delivery, DeliveryRecord
-from reach_fabric.protocols.outcomes import Permanent, Transient
+from reach_fabric.fabric.host.signals import leave_lane, session_of
+from reach_fabric.fabric.people.client import People
+from reach_fabric.protocols.address import CHANNEL, check_name
+from reach_fabric.protocols.channel import Channel, ChannelSettings
+from reach_fabric.protocols.content import Decision, Delivery, DeliveryRecord, Message
+from reach_fabric.protocols.outcomes import Ended, Permanent
 
 SEND_TIMEOUT = 900
 """Seconds. Adapters bound their own sends; this stops one that does not."""
@@ -20,43 +24,51 @@ SEND_TIMEOUT = 900
 class ChannelHandler:
     def __init__(self, name: str, adapter: type[Channel[Any]], settings: ChannelSettings) -> None:
         self._channel = adapter(name, settings)
+        self._courier = Courier(self._channel)
 
     async def __call__(self, ctx: Context, payload: Any) -> Any:
-        if (ctx.sender or "").startswith(PERSON) and not ctx.handoffs:
-            return await self._send(ctx, Delivery.model_validate(payload))
-        delivery = self._delivery(ctx, payload)
-        return await conclude(ctx, delivery.message, self._send(ctx, delivery))
-
-    async def _send(self, ctx: Context, delivery: Delivery) -> DeliveryRecord:
-        channel = self._channel
-        delivery = await answerable(ctx, delivery, channel.abilities)
-        try:
-            provider_id = await channel.send(delivery)
-        except SendFailed as failure:
-            message = redact(f"{failure.kind}: {failure}", channel.settings)
-            if failure.kind in ("permanent", "refused"):
-                raise Permanent(message) from None
-            raise Transient(message, failure.retry_after) from None
-        except Exception as error:
-            # The traceback is dropped too, since it could quote a secret.
-            raise Transient(redact(f"{type(error).__name__}: {error}", channel.settings)) from None
-        record = DeliveryRecord(
-            id=delivery.id,
-            channel=channel.name,
-            person=delivery.person,
-            sent_at=datetime.now(UTC),
-            provider_id=None if provider_id is None else str(provider_id),
-        )
-        note_sent(ctx, delivery, record.provider_id)
-        return record
-
-    def _delivery(self, ctx: Context, payload: Any) -> Delivery:
+        # Whatever else is sent here was checked as a message, which has no such field.
+        if not ctx.handoffs and isinstance(payload, dict) and "message" in payload:
+            return await self._send(ctx, Delivery.model_validate(payload), has_fallback=True)
         message = message_for(ctx, payload)
-        if message.channels and self._channel.name not in message.channels:
+        return await conclude(ctx, message, self._send_direct(ctx, message))
+
+    async def _send(self, ctx: Context, delivery: Delivery, has_fallback: bool) -> DeliveryRecord:
+        if is_test_traffic(delivery.message, session_of(ctx).settings.environment):
+            await self._keep_from_production(ctx, delivery)
+        return await self._courier.send(ctx, delivery, has_fallback)
+
+    async def _send_direct(self, ctx: Context, message: Message) -> DeliveryRecord:
+        """Mail straight to the channel gets the checks that the router would have made."""
+        name = self._channel.name
+        if message.channels and name not in message.channels:
             raise Permanent(f"the message allows only these channels: {', '.join(message.channels)}")
-        return Delivery(
-            id=delivery_id(ctx), message=message, sender=ctx.sender, conversation=ctx.conversation
+        delivery = Delivery(
+            id=delivery_id(ctx),
+            message=message,
+            sender=ctx.sender,
+            conversation=ctx.conversation,
+            priority=ctx.priority,
         )
+        record = await self._send(ctx, delivery, has_fallback=False)
+        if message.until == "sent":
+            return record
+        if not self._courier.abilities.confirms(message.until):
+            reason = f"this channel cannot tell when a message is {message.until}"
+            decision = Decision(rule="until", outcome="sent", reason=reason, channel=name, at=record.sent_at)
+            return record.model_copy(update={"decisions": (decision,)})
+        leave_lane(ctx)
+        return await await_receipt(ctx, record, message.until, message.escalate_after)
+
+    async def _keep_from_production(self, ctx: Context, delivery: Delivery) -> None:
+        session, is_test_person = session_of(ctx), None
+        if delivery.person is not None:
+            person = await People(session).get(delivery.person)
+            is_test_person = person is not None and person.test
+        environment = session.settings.environment
+        if why := barrier(delivery.message, environment, self._channel.settings.test, is_test_person):
+            await raise_alert(ctx, "test_traffic", self._channel.name, why)
+            raise Ended("blocked", why)
 
     async def aclose(self) -> None:
         await self._channel.aclose()
@@ -65,5 +77,5 @@ class ChannelHandler:
 def channel_agent(name: str, adapter: type[Channel[Any]], settings: ChannelSettings) -> Agent[Any, Any]:
     address = CHANNEL + check_name(name, "a channel")
     options = {"name": address, "concurrency": settings.concurrency, "attempts": settings.tries}
-    options["timeout"] = SEND_TIMEOUT
+    options |= {"timeout": SEND_TIMEOUT, "replicas": settings.replicas}
     return Agent(ChannelHandler, options, address=address, arguments=(name, adapter, settings))

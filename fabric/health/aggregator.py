@@ -1,11 +1,11 @@
 """Merges the hosts' heartbeats into the health table. Work goes on without it."""
 
 import asyncio
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from reach_fabric.fabric.store.store import Store
-from reach_fabric.protocols.health import Health, HealthTable, Heartbeat, Overview
-from reach_fabric.protocols.tally import Tally
+from reach_fabric.protocols.address import CHANNEL
+from reach_fabric.protocols.health import Health, HealthTable, Overview, QueueOverview
 
 PERIOD = 1.0
 LIFETIME_MS = 10_000
@@ -13,37 +13,53 @@ FADE = 0.5 ** (PERIOD / 30)
 """An attempt's weight halves in 30 seconds."""
 
 
-@dataclass
-class _Recent:
+class _Totals(NamedTuple):
     succeeded: float = 0
     attempts: float = 0
     seconds: float = 0
 
 
+_NOTHING = _Totals()
+
+
+def _totals_of(queue: QueueOverview) -> dict[str, _Totals]:
+    if not queue.address.startswith(CHANNEL):
+        tallies = {beat.token: beat.tally for beat in queue.hosts}
+        return {
+            token: _Totals(t.succeeded, t.succeeded + t.failed, t.seconds) for token, t in tallies.items()
+        }
+    # A channel's handlers also wait for receipts and answers. And a provider that names a dead address works.
+    succeeded = queue.sends.get("sent", 0) + queue.sends.get("refused", 0)
+    return {queue.address: _Totals(succeeded, sum(queue.sends.values()), queue.send_seconds)}
+
+
 class Aggregator:
     def __init__(self) -> None:
-        self._last: dict[str, Heartbeat] = {}
-        self._recent: dict[str, _Recent] = {}
+        self._last: dict[str, _Totals] = {}
+        """By host, or by channel."""
+        self._recent: dict[str, _Totals] = {}
+        self._has_looked = False
 
     def merge(self, overview: Overview) -> HealthTable:
-        table, last = {}, self._last
-        self._last = {beat.token: beat for queue in overview.queues for beat in queue.hosts}
+        table, last, self._last = {}, self._last, {}
         for queue in overview.queues:
-            faded = self._recent.get(queue.address, _Recent())
-            recent = _Recent(faded.succeeded * FADE, faded.attempts * FADE, faded.seconds * FADE)
-            for beat in queue.hosts:
-                tally, before = beat.tally, last[beat.token].tally if beat.token in last else Tally()
-                recent.succeeded += tally.succeeded - before.succeeded
-                recent.attempts += tally.succeeded + tally.failed - before.succeeded - before.failed
-                recent.seconds += tally.seconds - before.seconds
-            self._recent[queue.address] = recent
-            known = recent.attempts > 0.01
+            recent = [figure * FADE for figure in self._recent.get(queue.address, _NOTHING)]
+            for source, totals in _totals_of(queue).items():
+                # What was counted before this aggregator's first look may be of any age.
+                before = last.get(source, _NOTHING if self._has_looked else totals)
+                recent = [figure + new - old for figure, new, old in zip(recent, totals, before, strict=True)]
+                self._last[source] = totals
+            succeeded, attempts, seconds = self._recent[queue.address] = _Totals(*recent)
+            known = attempts > 0.01
             table[queue.address] = Health(
                 up=queue.up,
                 replicas=len(queue.hosts),
-                success_rate=recent.succeeded / recent.attempts if known else None,
-                latency=recent.seconds / recent.attempts if known else None,
+                success_rate=min(succeeded / attempts, 1) if known else None,
+                latency=seconds / attempts if known else None,
+                quota_left=queue.quota_left,
+                wait=queue.wait,
             )
+        self._has_looked = True
         return table
 
     async def publish_forever(self, store: Store) -> None:

@@ -13,7 +13,7 @@ from reach_fabric.protocols.envelope import Envelope
 from reach_fabric.protocols.errors import Cause, ConfigError, Reason, Rejected, TaskFailed
 from reach_fabric.protocols.limits import Limits
 from reach_fabric.protocols.options import milliseconds
-from reach_fabric.protocols.outcomes import Handoff, Outcome, Permanent, Retry, Transient
+from reach_fabric.protocols.outcomes import Handoff, Outcome, Permanent, Retry
 from reach_fabric.protocols.wording import clip, explain
 
 logger = logging.getLogger("reach_fabric")
@@ -25,6 +25,14 @@ _RUNAWAYS = ("budget", "deadlock", "diverged")
 _PERMANENT = (Permanent, ValidationError, Rejected, ConfigError, TaskFailed, OverBudget)
 _DELIBERATE = (Handoff, *_PERMANENT, Retry)
 _OWN_FAULTS = (ArithmeticError, AssertionError, AttributeError, LookupError, NameError, TypeError, ValueError)
+
+
+class Decided(Exception):
+    """Raised by one of the fabric's own handlers, which has its own rules for what to commit."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome.kind)
+        self.outcome = outcome
 
 
 def backoff(failures: int, limits: Limits) -> float:
@@ -41,10 +49,9 @@ def ending(task: Envelope, reason: Reason, message: str) -> Outcome:
     return Outcome("fail", Envelope("failure", causes=_causes(task, reason, message, True)))
 
 
-def retrying(task: Envelope, message: str, limits: Limits, asked_pause: float | None = None) -> Outcome:
-    pause = max(backoff(task.attempt, limits), asked_pause or 0)
+def retrying(task: Envelope, message: str, limits: Limits) -> Outcome:
     envelope = Envelope("retry", causes=_causes(task, "error", message, False))
-    return Outcome("retry", envelope, pause=math.ceil(pause * 1000), insists=bool(asked_pause))
+    return Outcome("retry", envelope, pause=math.ceil(backoff(task.attempt, limits) * 1000))
 
 
 def _telling(error: BaseException) -> BaseException:
@@ -62,13 +69,15 @@ def _message(error: BaseException) -> str:
         text = str(error)
     except Exception:
         text = ""
-    if text and isinstance(error, (*_DELIBERATE, Transient)):
+    if text and isinstance(error, _DELIBERATE):
         return text
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
 def outcome_of(error: BaseException, task: Envelope, limits: Limits) -> Outcome:
     error = _telling(error)
+    if isinstance(error, Decided):
+        return error.outcome
     if isinstance(error, Retry):
         try:
             span, instant = milliseconds("Retry(after=)", error.after)
@@ -91,13 +100,12 @@ def outcome_of(error: BaseException, task: Envelope, limits: Limits) -> Outcome:
         logger.info("%s gave up task %s: %s", task.to, task.id, causes[0].message)
         return Outcome("give_up", Envelope("failure", causes=causes + earlier))
 
-    is_expected = isinstance(error, Transient)
-    outcome = retrying(task, _message(error), limits, error.pause if isinstance(error, Transient) else None)
+    outcome = retrying(task, _message(error), limits)
     outcome.own_fault = isinstance(error, _OWN_FAULTS)
     logger.warning(
         "attempt %d of task %s failed at %s: %s",
         *(task.attempt, task.id, task.to, clip(_message(error), _LONGEST_MESSAGE)),
-        exc_info=None if is_expected else error,
+        exc_info=error,
     )
     return outcome
 

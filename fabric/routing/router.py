@@ -4,8 +4,8 @@ from itertools import count
 from typing import Any
 
 from reach_fabric.fabric.agent import Agent
-from reach_fabric.fabric.delivery.channel_agent import delivery_id
 from reach_fabric.fabric.delivery.notice import conclude, message_for
+from reach_fabric.fabric.delivery.sending import delivery_id
 from reach_fabric.fabric.host.context import Context
 from reach_fabric.fabric.host.signals import session_of
 from reach_fabric.fabric.people.client import People
@@ -51,7 +51,7 @@ class Router:
                     ctx.progress(f"{channel} failed: {failure.causes[0].message}")
                     if failure.causes[0].permanent:
                         usable = [name for name in usable if name != channel]
-                    if not usable:
+                    if not usable or failure.causes[0].kind == "review":
                         raise Permanent(f"no channel can reach {person_id}") from failure
             # An outage fails nothing. Waiting no longer than a breaker's pause catches its next probes.
             await ctx.sleep(min(ctx.limits.backoff * 2 ** min(turn, 32), ctx.limits.breaker_pause))

@@ -33,6 +33,8 @@ class Reading(Struct):
     counts: list[Counts]
     """In the order of the overview's queues."""
     rates: list[RateLevel]
+    alerts: list[tuple[str, int]]
+    """How many of each kind were ever raised."""
     since: int
     """When this store was first read."""
     at: int

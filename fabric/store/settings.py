@@ -1,12 +1,15 @@
 """An app's settings as they are stored, so that every process and the script follow the same ones."""
 
+import math
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Self
 
 from pydantic import BaseModel
 
-from reach_fabric.protocols.abilities import ChannelProfile
+from reach_fabric.protocols.abilities import ChannelProfile, Environment, Pace
+from reach_fabric.protocols.address import CHANNEL
+from reach_fabric.protocols.alerts import Alerts
 from reach_fabric.protocols.callbacks import Callbacks
 from reach_fabric.protocols.config import Config
 from reach_fabric.protocols.identity import derived_id
@@ -23,6 +26,8 @@ class Settings(BaseModel, frozen=True):
     rates: dict[str, Rate] = {}
     templates: Templates = {}
     callbacks: Callbacks = Callbacks()
+    alerts: Alerts = Alerts()
+    environment: Environment = "production"
     relaxed: bool = False
     trace_ui: str | None = None
     """Where people read the app's traces."""
@@ -79,5 +84,22 @@ class Settings(BaseModel, frozen=True):
             name: getattr(limits, name) for name in ("hops", "tasks", "breaker_failures", "breaker_probes")
         }
         memory = {"memory": int(limits.memory)} if limits.memory else {}
+        paces = {CHANNEL + name: _for_script(profile.pace) for name, profile in self.channels.items()}
         whole = self.model_dump_json()
-        return {**periods, **counts, **memory, "whole": whole, "digest": derived_id(whole)}
+        return {**periods, **counts, **memory, "paces": paces, "whole": whole, "digest": derived_id(whole)}
+
+
+def _for_script(pace: Pace) -> dict[str, Any]:
+    limits: dict[str, Any] = {"patience": round(pace.patience * 1000)}
+    if rate := pace.rate:
+        # A provider counts arrivals, and one send may take longer to get there than the next.
+        period = rate.per + min(rate.per / 50, 1)
+        limits["window"] = {"most": rate.amount, "period": math.ceil(period * 1000)}
+    if bucket := pace.bucket:
+        limits["bucket"] = {
+            "interval": bucket.per * 1000 / bucket.amount,
+            "burst": bucket.burst or bucket.amount,
+        }
+    if pace.quota:
+        limits["quota"] = pace.quota
+    return limits

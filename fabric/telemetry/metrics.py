@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.telemetry.exporters import find_exporter
 from reach_fabric.protocols.errors import ConfigError
+from reach_fabric.protocols.loopback import is_loopback
 
 TOKEN_VARIABLE = "REACH_METRICS_TOKEN"
 _TOKEN = re.compile(r"[!-~]{16,}")
@@ -43,22 +44,22 @@ def _whole_number(name: str, default: int, meaning: str, fits: Callable[[int], b
     return int(text)
 
 
-def _is_loopback(host: str) -> bool:
+def _check_host(host: str) -> None:
     try:
-        return ipaddress.ip_address(host).is_loopback
+        ipaddress.ip_address(host)
     except ValueError:
         if not _HOST_NAME.fullmatch(host):
             raise ConfigError(
                 f"OTEL_EXPORTER_PROMETHEUS_HOST must be a bare address or host name, not {host!r}"
             ) from None
-        return host == "localhost"
 
 
 def _endpoint() -> Endpoint:
     host, token = _variable("OTEL_EXPORTER_PROMETHEUS_HOST", "127.0.0.1"), _variable(TOKEN_VARIABLE)
     port = _whole_number("OTEL_EXPORTER_PROMETHEUS_PORT", 9464, "from 1 to 65535", lambda n: 0 < n < 65536)
     cure = f"Set {TOKEN_VARIABLE} to the output of `openssl rand -hex 32`, and give it to Prometheus."
-    if not _is_loopback(host) and not token:
+    _check_host(host)
+    if not is_loopback(host) and not token:
         raise ConfigError(f"metrics on {host} (OTEL_EXPORTER_PROMETHEUS_HOST) need a bearer token. {cure}")
     if token and not _TOKEN.fullmatch(token):
         raise ConfigError(f"a metrics token needs 16 or more ASCII characters, with no space. {cure}")

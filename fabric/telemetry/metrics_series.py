@@ -4,6 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple, get_args
 
 from reach_fabric.fabric.store.measure import Counts, Reading
+from reach_fabric.protocols.address import CHANNEL
+from reach_fabric.protocols.alerts import AlertKind
+from reach_fabric.protocols.channel import FailureKind
 from reach_fabric.protocols.errors import Reason
 from reach_fabric.protocols.health import QueueOverview
 from reach_fabric.protocols.limits import Rate
@@ -29,6 +32,8 @@ _RAN = Family("reach.attempt.duration", "From a handler's start to its success o
 _QUEUED = Family(
     "reach.queue.duration", "How long a run had waited for its key and a slot.", "s", "histogram"
 )
+_SENDS = Family("reach.sends", "Tries at a send, by the provider's verdict.", kind="counter")
+_ALERTS = Family("reach.alerts", "Alerts raised, repeats included.", kind="counter")
 
 
 def _of_queue(queue: QueueOverview, counts: Counts) -> dict[Family, Value]:
@@ -49,6 +54,18 @@ def _of_queue(queue: QueueOverview, counts: Counts) -> dict[Family, Value]:
     }
 
 
+def _of_channel(queue: QueueOverview, labels: dict[str, str]) -> Iterator[Sample]:
+    for verdict in ("sent", *get_args(FailureKind)):
+        yield _SENDS, {**labels, "verdict": verdict}, queue.sends.get(verdict, 0)
+    yield (
+        Family("reach.throttled_tasks", "Messages that wait for a channel's limits."),
+        labels,
+        queue.throttled,
+    )
+    if queue.quota_left is not None:
+        yield Family("reach.quota.left", "Sends left in a channel's daily quota."), labels, queue.quota_left
+
+
 def samples_of(reading: Reading, rates: Mapping[str, Rate]) -> Iterator[Sample]:
     overview = reading.overview
     yield STORE_UP, {}, 1
@@ -65,6 +82,11 @@ def samples_of(reading: Reading, rates: Mapping[str, Rate]) -> Iterator[Sample]:
         # With its zero, so that `increase` sees the first failure of a kind.
         for reason in get_args(Reason):
             yield _FAILURES, {**labels, "reason": reason}, queue.failed.get(reason, 0)
+        if queue.address.startswith(CHANNEL):
+            yield from _of_channel(queue, labels)
+
+    for kind, count in (dict.fromkeys(get_args(AlertKind), 0) | dict(reading.alerts)).items():
+        yield _ALERTS, {"kind": kind}, count
 
     for level in reading.rates:
         labels = {"rate": level.name}

@@ -8,6 +8,7 @@ from typing import Any
 from reach_fabric.adapters.channels.function import channel_of
 from reach_fabric.adapters.channels.registry import ChannelPlan, adapter_for, channel_entries, check_addresses
 from reach_fabric.fabric.agent import Agent
+from reach_fabric.fabric.delivery.inbox import InboxChannel, InboxSettings
 from reach_fabric.protocols.channel import Channel, ChannelSettings, FailureKind, SendFailed
 from reach_fabric.protocols.config import ChannelConfig, Config
 from reach_fabric.protocols.content import Delivery, Message
@@ -49,11 +50,31 @@ def captured_channels(
     plans = {}
     for name, entry in channel_entries(config, own).items():
         real = adapter_for(name, entry, own, config.origin)
+        if real is InboxChannel:
+            settings = validate_section(InboxSettings, _filled(entry), config.origin, ("channels", name))
+            plans[name] = ChannelPlan(name, _watched_inbox(partial(send, name)), settings)
+            continue
         captured = channel_of(partial(send, name))
         captured.abilities = real.abilities
         plans[name] = ChannelPlan(name, captured, _common_settings(name, real, entry, config.origin))
     check_addresses(config, plans)
     return plans
+
+
+def _watched_inbox(watch: Callable[[Delivery], Awaitable[object]]) -> type[InboxChannel]:
+    """The inbox reaches only the throwaway store, so it stays real."""
+
+    class WatchedInbox(InboxChannel):
+        async def send(self, delivery: Delivery) -> str:
+            await watch(delivery)
+            return await super().send(delivery)
+
+    return WatchedInbox
+
+
+def _filled(entry: ChannelConfig) -> dict[str, Any]:
+    """The settings that need nothing from the environment."""
+    return {field: value for field, value in entry.settings.items() if "${" not in str(value)}
 
 
 def _common_settings(
@@ -66,9 +87,7 @@ def _common_settings(
         for field in common
         if declared[field].default != common[field].default and not declared[field].is_required()
     }
-    given = {
-        field: value for field, value in entry.settings.items() if field in common and "${" not in str(value)
-    }
+    given = {field: value for field, value in _filled(entry).items() if field in common}
     settings = validate_section(ChannelSettings, given, origin, ("channels", name))
     return settings.model_copy(update={field: defaults[field] for field in defaults.keys() - given.keys()})
 

@@ -11,7 +11,7 @@ from tests.support import failure_of, make_app, until
 
 @pytest.fixture
 async def fabric(reach):
-    channels = {name: {"type": "console"} for name in ("chat", "mail")}
+    channels = {name: {"type": "console", "patience": 0} for name in ("chat", "mail")}
     people = {
         "ann": {"addresses": {"chat": "@ann", "mail": "ann@example.com"}},
         "bo": {"addresses": {"chat": "@bo"}},

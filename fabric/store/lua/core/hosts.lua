@@ -20,6 +20,7 @@ function hosts.drop(task)
   later('SREM', prefix .. 'held:' .. task.host, task.id)
   task.host = nil
   if task.alone then task.alone = nil end
+  if task.promised then pacing.end_promise(task) end
   save(task)
   if task.ended then tasks.vacate(task) end
 end

@@ -29,8 +29,8 @@ function ready.longest_wait(queue)
   return now - since
 end
 
-local function roomiest_host(queue)
-  if queue.paused or queue.tripped and queue.probes == 0 then return nil end
+local function roomiest_host(queue, past_send)
+  if queue.paused or not past_send and breaker.holds(queue) then return nil end
   local best, most = nil, 0
   for token, host in pairs(queue.hosts) do
     local room = host.capacity - host.held
@@ -76,7 +76,7 @@ local function claim(task, queue, token, waited)
   end
   local host = queue.hosts[token]
   host.held = host.held + 1
-  if queue.tripped then queue.probes = queue.probes - 1 end
+  if not task.past_send then breaker.count_claim(queue, task) end
   later('SADD', prefix .. 'held:' .. token, task.id)
   if not task.run and now ~= task.created then task.started = now end
   task.state, task.host, task.run = 'running', token, (task.run or 0) + 1
@@ -90,7 +90,7 @@ function ready.add(task, waited)
   if task.own then return tasks.set_timer(task, 'queued', now) end
   local queue = edit_queue(addresses.queue_name(task.to))
   save(task)
-  local token = ready.backlog(queue) == 0 and roomiest_host(queue)
+  local token = (ready.backlog(queue) == 0 or task.past_send) and roomiest_host(queue, task.past_send)
   if token then return claim(task, queue, token, waited) end
 
   local priority, seq = task.priority or 'normal', next_seq()

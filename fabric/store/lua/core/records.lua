@@ -23,6 +23,7 @@ local ops, queries = {}, {}
 local records, notices, events, addresses, memory, ready, mailbox = {}, {}, {}, {}, {}, {}, {}
 local breaker, tasks, trees, handoff, deadlock, receiving, hosts, chores = {}, {}, {}, {}, {}, {}, {}, {}
 local signals, questions, forwarding = {}, {}, {}
+local rates, pacing, deliveries = {}, {}, {}
 local people, personal = {}, {}
 
 -- How much of a job of any size one tick does.
@@ -151,6 +152,7 @@ function records.delete_task(task)
   local id = task.id
   known_tasks[id], changed_tasks[id], changed_bodies[id] = false, nil, nil
   redis_call('UNLINK', prefix .. 'task:' .. id, prefix .. 'body:' .. id)
+  if task.in_history then deliveries.unlist(task) end
   if task.events or task.logged or task.hop then
     for _, list in ipairs({'events:', 'tree:', 'handoffs:'}) do call('UNLINK', prefix .. list .. id) end
   end

@@ -117,6 +117,7 @@ function tasks.start(task, envelope)
   end
   if subscribers then return broadcast(task, envelope, subscribers) end
   records.set_body(task, envelope.body)
+  if addresses.queue_name(task.to) ~= task.to and not task.in_history then deliveries.list(task) end
   if due and due > now then return tasks.set_timer(task, 'scheduled', due) end
   mailbox.enter(task)
 end

@@ -48,10 +48,11 @@ function apply.retry(task, outcome, queue)
   breaker.count_failure(queue, task)
   if outcome.own_fault or not in_outage then task.spent_attempts = (task.spent_attempts or 0) + 1 end
   local spec = addresses.spec(task.to)
-  if spec and (task.spent_attempts or 0) >= spec.attempts then return handoff.give_up(task, causes) end
+  local is_last = outcome.is_last or spec and (task.spent_attempts or 0) >= spec.attempts
+  if is_last then return handoff.give_up(task, causes) end
   events.append(task, outcome.envelope)
   task.attempt, task.error = (task.attempt or 1) + 1, causes[1].message
-  run_again(task, queue.tripped and not outcome.insists and 0 or outcome.pause)
+  run_again(task, queue.tripped and 0 or outcome.pause)
 end
 
 function apply.defer(task, outcome)

@@ -25,20 +25,9 @@ function own.spend(task, envelope)
   if excess then tasks.fail(task, 'budget', excess) else tasks.finish(task) end
 end
 
--- The log holds the latest grants that together fit the rate. A new one waits for those it pushes out.
 function own.limit(task, envelope)
-  local terms, key = envelope.terms, prefix .. 'rate:' .. envelope.to
-  local latest = call('LINDEX', key, -1)
-  local due, _, total = now, 0, 0
-  if latest then due, _, total = unpack(decode(latest)) end
-  due, total = math.max(due, now), total + terms.amount
-  while total > terms.rate do
-    local granted_at, amount = unpack(decode(call('LPOP', key)))
-    due, total = math.max(due, granted_at + terms.period), total - amount
-  end
-  call('RPUSH', key, encode({due, terms.amount, total}))
-  call('PEXPIRE', key, due - now + terms.period)
-  own.sleep(task, {terms = {due = due}})
+  local terms = envelope.terms
+  own.sleep(task, {terms = {due = rates.take(envelope.to, terms.amount, terms.rate, terms.period)}})
 end
 
 function own.receive(task, _, parent)

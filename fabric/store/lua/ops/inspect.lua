@@ -10,7 +10,8 @@ local function waits_of(task)
   elseif task.listed then
     local queue = load_queue(addresses.queue_name(task.to))
     local kind = next(queue.hosts) and breaker.is_up(queue) and 'slot' or queue.tripped and 'breaker' or 'actor'
-    waits[1] = {kind = queue.paused and 'pause' or kind, address = task.to}
+    local _, due = pacing.room(queue)
+    waits[1] = {kind = queue.paused and 'pause' or due and 'limit' or kind, address = task.to, due = due}
   elseif task.due then
     waits[1] = {kind = 'timer', address = task.to, due = task.due}
   elseif task.children and not task.ended then
@@ -93,6 +94,7 @@ function queries.overview()
         hosts = heartbeats, up = breaker.is_up(queue), tripped = queue.tripped ~= nil, paused = queue.paused,
         open = queue.open, failed = queue.failed, replicas = addresses.spec(name).replicas, scale = queue.scale,
       }
+      if queue.sends or pacing.quota_left(queue) then pacing.describe(queue, queues[#queues]) end
       open = open + queue.open
     end
   end

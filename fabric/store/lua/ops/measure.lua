@@ -22,34 +22,28 @@ function hosts.keep_tally(heartbeat, crashed)
   call('HSET', prefix .. 'tallies', heartbeat.queue, encode(counts))
 end
 
--- The level of one rate, from the log that `own.limit` keeps: {due, amount, total} in the order of `due`.
 local function measure_rate(name, period)
-  local key = prefix .. 'rate:rate:' .. name
-  local length = call('LLEN', key)
-  local function due_at(place) return decode(call('LINDEX', key, place))[1] end
-  local first, last = 0, length
-  while first < last do
-    local middle = math.floor((first + last) / 2)
-    if due_at(middle) + period > now then last = middle else first = middle + 1 end
-  end
+  local first, length = rates.recent('rate:' .. name, period)
   if first == length then return {name = name, used = 0, wait = 0} end
   -- Past a chunk of grants, the latest stand for the rest.
   local latest, used = load_list('rate:rate:' .. name, math.max(first, length - CHUNK), -1), 0
   for _, grant in ipairs(latest) do used = used + grant[2] end
-  return {name = name, used = used * (length - first) / #latest, wait = math.max(due_at(-1) - now, 0)}
+  local wait = math.max(rates.due_at('rate:' .. name, -1) - now, 0)
+  return {name = name, used = used * (length - first) / #latest, wait = wait}
 end
 
--- measure: the overview, with each queue's counts and the age of its backlog, and the level of each of `rates`,
+-- measure: the overview, with each queue's counts and the age of its backlog, and the level of each of `named` rates,
 -- given as {name, period}. Replies: a table in the form of Reading.
-function queries.measure(rates)
+function queries.measure(named)
   local overview, counts, levels, clock = queries.overview(), {}, {}, now - meta.skew
   for place, queue in ipairs(overview.queues) do
     counts[place] = load_counts(queue.address)
     for _, heartbeat in ipairs(queue.hosts) do add(counts[place], {tally = heartbeat.tally}) end
-    counts[place].age = ready.longest_wait(load_queue(queue.address))
+    counts[place].age = queue.ready > 0 and ready.longest_wait(load_queue(queue.address)) or 0
   end
-  for place, rate in ipairs(rates) do levels[place] = measure_rate(rate[1], rate[2]) end
+  for place, rate in ipairs(named) do levels[place] = measure_rate(rate[1], rate[2]) end
   call('HSETNX', prefix .. 'tallies', SINCE, clock)
   local since = tonumber(call('HGET', prefix .. 'tallies', SINCE))
-  return {overview = overview, counts = counts, rates = levels, since = since, at = clock}
+  local alerts = queries.alert_counts()
+  return {overview = overview, counts = counts, rates = levels, alerts = alerts, since = since, at = clock}
 end

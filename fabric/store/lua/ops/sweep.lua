@@ -52,7 +52,8 @@ function queries.next_due()
     soonest_due = math.min(soonest_due, tonumber(call('ZRANGE', prefix .. name, 0, 0, 'WITHSCORES')[2]) or math.huge)
   end
   for _, name in ipairs(call('SMEMBERS', prefix .. 'ailing')) do
-    soonest_due = math.min(soonest_due, load_queue(name).probe_at or math.huge)
+    local queue = load_queue(name)
+    soonest_due = math.min(soonest_due, queue.probe_at or math.huge, queue.wake_at or math.huge)
   end
   return soonest_due < math.huge and math.max(soonest_due - now, 0)
 end

@@ -1,0 +1,194 @@
+"""One try at one send: store the intent, call the adapter, store its verdict, and decide what follows.
+
+A try whose intent is stored and whose verdict is not was cut off, be it by a crash, a lost lease or a stop.
+The store finds that at the next try of the same delivery, on whichever channel.
+"""
+
+import math
+import time
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any
+
+from reach_fabric.fabric.content.prepare import Unfit, prepare, shortfall
+from reach_fabric.fabric.delivery import verdicts
+from reach_fabric.fabric.delivery.alerts import raise_alert
+from reach_fabric.fabric.host.context import Context
+from reach_fabric.fabric.host.failures import Decided, backoff, logger
+from reach_fabric.fabric.host.signals import claim_of, session_of
+from reach_fabric.fabric.people.client import People
+from reach_fabric.fabric.replies.asking import answerable, note_sent, without_link
+from reach_fabric.fabric.store.sends import (
+    Clearance,
+    Ending,
+    Intent,
+    Setback,
+    begin_send,
+    end_in_failure,
+    end_in_success,
+)
+from reach_fabric.protocols.abilities import ChannelProfile
+from reach_fabric.protocols.channel import Channel, SendFailed, redact
+from reach_fabric.protocols.content import Delivery, DeliveryRecord
+from reach_fabric.protocols.errors import Rejected
+from reach_fabric.protocols.events import instant
+from reach_fabric.protocols.outcomes import Ended, Outcome
+from reach_fabric.protocols.wording import clip
+
+_LONGEST_REASON, _LONGEST_PROVIDER_ID = 1000, 1000
+
+
+class Courier:
+    def __init__(self, channel: Channel[Any]) -> None:
+        self._channel, self._settings = channel, channel.settings
+        self.abilities = channel.profile(channel.settings).abilities
+        terms = {
+            "window": round(self.abilities.dedup_window * 1000),
+            "can_ask": type(channel).look_up is not Channel.look_up,
+        }
+        self._safeguards = {name: value for name, value in terms.items() if value}
+
+    async def send(self, ctx: Context, delivery: Delivery, has_fallback: bool) -> DeliveryRecord:
+        """Raises `Decided` unless it is sent, by this try or by an earlier one."""
+        clearance = await self._clear(ctx, delivery)
+        if clearance.verdict == "sent":
+            abilities = session_of(ctx).settings.channels.get(clearance.channel, ChannelProfile()).abilities
+            delivery = delivery.model_copy(
+                update={"cut": bool(shortfall(delivery, clearance.channel, abilities))}
+            )
+            return self._record(ctx, delivery, clearance.channel, clearance.at, clearance.provider_id)
+        began = time.monotonic()
+        try:
+            delivery = await answerable(ctx, delivery, self.abilities)
+            delivery = self._prepare(delivery)
+            answer = await self._channel.send(delivery)
+        except Ended:
+            raise
+        except Exception as error:
+            failure = self._safe_to_show(error, delivery)
+        else:
+            provider_id = _id_in(answer)
+            ending = Ending("sent", time.monotonic() - began, provider_id)
+            end_in_success(session_of(ctx).store, claim_of(ctx), delivery.id, ending)
+            return self._record(ctx, delivery, self._channel.name, clearance.at, provider_id)
+        # Outside the `except`, so that no traceback can quote a secret.
+        asked_pause = math.ceil(failure.retry_after * 1000) if failure.retry_after else None
+        ending = Ending(failure.kind, time.monotonic() - began, retry_after=asked_pause)
+        setback = await end_in_failure(session_of(ctx).store, claim_of(ctx), delivery.id, ending)
+        raise Decided(await self._after(ctx, delivery, failure, setback, has_fallback))
+
+    async def _clear(self, ctx: Context, delivery: Delivery) -> Clearance:
+        """The store's word that this try may send, or that an earlier one has."""
+        terms = {**self._safeguards, "never_resend": True} if self._never_resends(ctx) else self._safeguards
+        intent = Intent(delivery.id, terms)
+        while True:
+            clearance = await begin_send(session_of(ctx).store, claim_of(ctx), intent)
+            match clearance.verdict:
+                case "go" | "sent":
+                    return clearance
+                case "day":
+                    intent.day_ends = self._next_midnight(clearance.at)
+                case "ask":
+                    answer = await self._look_up(ctx, delivery)
+                    intent.found, intent.not_found = answer is not False, answer is False
+                    intent.provider_id = _id_in(answer)
+                case "wait":
+                    raise Decided(verdicts.waiting("it waits for a turn under the channel's limits"))
+                case "elsewhere":
+                    why = f"a send on {clearance.channel} was cut off, and is repeated safely only there"
+                    raise Decided(verdicts.giving_up(ctx._attempt.envelope, SendFailed("unknown", why)))
+                case "review":
+                    failure = _in_doubt(clearance.channel, clearance.copies)
+                    await self._report(ctx, delivery, failure)
+                    raise Decided(verdicts.giving_up(ctx._attempt.envelope, failure))
+
+    async def _look_up(self, ctx: Context, delivery: Delivery) -> str | bool:
+        try:
+            return await self._channel.look_up(delivery)
+        except Exception as error:
+            why = f"the provider cannot say whether it was sent: {self._safe_to_show(error, delivery)}"
+        pause = verdicts.pause_after(ctx.attempt, self._settings, ctx.limits)
+        failure = SendFailed("unknown", why)
+        raise Decided(verdicts.retrying(ctx._attempt.envelope, failure, Setback(), pause, is_last=False))
+
+    async def _after(
+        self, ctx: Context, delivery: Delivery, failure: SendFailed, setback: Setback, has_fallback: bool
+    ) -> Outcome:
+        task = ctx._attempt.envelope
+        logger.warning("a send of %s on %s failed as %s: %s", delivery.id, task.to, failure.kind, failure)
+        if failure.kind == "throttled":
+            pause = 0 if failure.retry_after else backoff(ctx._attempt.past.deferrals + 1, ctx.limits)
+            if has_fallback and (setback.outage or setback.waited / 1000 + pause > self._settings.patience):
+                return verdicts.giving_up(task, failure, setback.outage)
+            return verdicts.waiting(str(failure), pause)
+        if failure.kind in verdicts.FINAL:
+            await self._report(ctx, delivery, failure)
+            return verdicts.giving_up(task, failure)
+
+        # A channel that hung once may well hang again, so the one resend is better spent on another.
+        is_unsafe = failure.kind == "unknown" and not self._safeguards
+        is_last = has_fallback and (is_unsafe or bool(setback.outage))
+        if is_unsafe and setback.copies > (0 if self._never_resends(ctx) else 1):
+            failure, is_last = _in_doubt(self._channel.name, setback.copies, f" ({failure})"), True
+            await self._report(ctx, delivery, failure)
+        pause = verdicts.pause_after(ctx.attempt, self._settings, ctx.limits)
+        return verdicts.retrying(task, failure, setback, pause, is_last)
+
+    async def _report(self, ctx: Context, delivery: Delivery, failure: SendFailed) -> None:
+        """A dead address is suppressed. Any other final failure needs an operator."""
+        name = self._channel.name
+        if failure.kind == "refused" and delivery.person is not None:
+            people = People(session_of(ctx))
+            with suppress(Rejected):
+                await people.suppress(delivery.person, name, address=delivery.address, reason=str(failure))
+            return
+        # An alert outlives a person's erasure, and providers quote addresses.
+        text = str(failure).replace(delivery.address, "(the address)") if delivery.address else str(failure)
+        await raise_alert(ctx, "send_review" if failure.kind == "review" else "send_failed", name, text)
+
+    def _never_resends(self, ctx: Context) -> bool:
+        return ctx.priority == "bulk" or self._settings.on_unknown == "review"
+
+    def _next_midnight(self, now: int) -> int:
+        zone = self._settings.quota_timezone
+        tomorrow = instant(now).astimezone(zone).date() + timedelta(days=1)
+        return round(datetime.combine(tomorrow, datetime.min.time(), zone).timestamp() * 1000)
+
+    def _prepare(self, delivery: Delivery) -> Delivery:
+        try:
+            return prepare(delivery, self._channel.name, self.abilities)
+        except Unfit as error:
+            raise SendFailed("permanent", str(error)) from None
+
+    def _safe_to_show(self, error: Exception, delivery: Delivery) -> SendFailed:
+        failure = verdicts.classified(error)
+        reason = clip(without_link(redact(str(failure), self._settings), delivery), _LONGEST_REASON)
+        return SendFailed(failure.kind, reason, failure.retry_after)
+
+    @staticmethod
+    def _record(
+        ctx: Context, delivery: Delivery, channel: str, at: int, provider_id: str | None
+    ) -> DeliveryRecord:
+        note_sent(ctx, delivery, provider_id)
+        return DeliveryRecord(
+            id=delivery.id,
+            channel=channel,
+            person=delivery.person,
+            sent_at=instant(at),
+            provider_id=provider_id,
+            cut=delivery.cut,
+            whole_on=delivery.whole_on,
+        )
+
+
+def _id_in(answer: object) -> str | None:
+    return None if answer is None or isinstance(answer, bool) else clip(str(answer), _LONGEST_PROVIDER_ID)
+
+
+def _in_doubt(channel: str, copies: int, detail: str = "") -> SendFailed:
+    rule = "it was already resent once" if copies > 1 else "it may not be resent"
+    return SendFailed(
+        "review",
+        f"it is unknown whether it arrived: a send on {channel} was cut off{detail}, and {rule}. "
+        "Replay the task to send it again.",
+    )
