@@ -27,6 +27,7 @@ from typing_extensions import TypeVar
 
 from reach_fabric.protocols.codec import Terse
 from reach_fabric.protocols.envelope import Priority
+from reach_fabric.protocols.language import Language
 from reach_fabric.protocols.markup import html as safe_html
 from reach_fabric.protocols.markup.versions import Versions
 
@@ -164,7 +165,7 @@ class Variant(Terse):
     """A message's words for one channel, one language, or both."""
 
     channel: str | None = None
-    language: str | None = None
+    language: Language | None = None
     title: str | None = None
     text: str | None = None
     markdown: str | None = None
@@ -206,7 +207,7 @@ class Message(Terse):
     attachments: SkipJsonSchema[tuple[Attachment, ...]] = ()
     template: SkipJsonSchema[Label | None] = None
     params: SkipJsonSchema[dict[str, Any] | None] = None
-    language: SkipJsonSchema[Label | None] = None
+    language: SkipJsonSchema[Language | None] = None
     """That of its own words, which a reader of it gets rather than a regional variant."""
     variants: SkipJsonSchema[tuple[Variant, ...]] = ()
     """Other words for some channels and languages. At submission, a template becomes these."""

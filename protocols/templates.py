@@ -1,14 +1,11 @@
 """The `templates` of a config, as they are typed. Each text is a Jinja2 template."""
 
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import StringConstraints, model_validator
+from pydantic import model_validator
 
+from reach_fabric.protocols.language import Language
 from reach_fabric.protocols.section import Name, Section, Text
-
-Language = Annotated[
-    str, StringConstraints(strip_whitespace=True, pattern=r"^[A-Za-z]{2,3}([-_][A-Za-z0-9]{2,8})*$")
-]
 
 
 class ActionTemplate(Section):
@@ -52,8 +49,7 @@ class Template(Wording):
     @model_validator(mode="after")
     def _require_distinct_cases(self) -> Self:
         wordings = [(None, self.language), *((v.channel, v.language or self.language) for v in self.variants)]
-        cases = {(channel, (language or "").lower().replace("_", "-")) for channel, language in wordings}
-        if len(cases) < len(wordings):
+        if len(set(wordings)) < len(wordings):
             raise ValueError("two of its wordings are for the same channel and language")
         return self
 

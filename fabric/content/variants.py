@@ -44,7 +44,7 @@ def closeness(wanted: str | None, offered: str | None) -> int:
 @lru_cache(maxsize=256)
 def subtags(language: str) -> tuple[str, ...]:
     """Chinese always gets its script, so that zh-TW finds zh-Hant rather than zh."""
-    first, *rest = language.lower().replace("_", "-").split("-")
+    first, *rest = language.lower().split("-")
     if first != "zh":
         return first, *rest
     script = "hant" if "hans" not in rest and _TRADITIONAL_CHINESE.intersection(rest) else "hans"

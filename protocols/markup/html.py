@@ -15,6 +15,7 @@ VOID = frozenset(
     {"area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "wbr"}
 )
 _END_IS_OPTIONAL = frozenset({"p", "li", "dt", "dd", "tr", "td", "th", "thead", "tbody", "tfoot", "option"})
+_DRAWN = frozenset({"path", "circle", "ellipse", "line", "polygon", "polyline", "rect", "stop", "use"})
 _REOPENED = ("a", "b", "big", "code", "em", "font", "i", "nobr", "s", "small", "strike", "strong", "tt", "u")
 _MOST_REOPENINGS = 5 * MOST_TAGS
 _LONGEST_TAG = 2000
@@ -43,11 +44,8 @@ def check(html: str) -> str:
     for count, tag in enumerate(_ANY_TAG.finditer(html)):
         name, rest = (tag["name"] or "br").lower(), tag["rest"] or ""
         if name not in VOID and name not in _END_IS_OPTIONAL:
-            step = (
-                -bool(opened[name])
-                if tag["closes"]
-                else int(not rest.endswith("/") or name in ("div", *_REOPENED))
-            )
+            closes_itself = rest.endswith("/") and name in _DRAWN and opened["svg"]
+            step = -bool(opened[name]) if tag["closes"] else int(not closes_itself)
             opened[name] += step
             depth += step
         # A parser opens formatting that was left unclosed again in each new paragraph.

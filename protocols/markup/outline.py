@@ -197,7 +197,8 @@ class _Reader(HTMLParser):
             self._append(Run("", "image", source), description)
 
     def _add(self, text: str) -> None:
-        emphasis = "".join(dict.fromkeys(marks for tag, marks in _EMPHASIS.items() if self._open[tag]))
+        marks = () if self._open["pre"] else (marks for tag, marks in _EMPHASIS.items() if self._open[tag])
+        emphasis = "".join(dict.fromkeys(marks))
         if self._link:
             # A link is one run, whatever changes of style it holds.
             continues = self._runs and not self._link_is_bare and self._runs[-1][0].url == self._link

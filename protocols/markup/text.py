@@ -8,9 +8,11 @@ from itertools import pairwise
 
 NO_BREAK_SPACE = "\xa0"
 
-# An address ends at white space, at what no address holds, and at CJK punctuation.
+# It has no login, which can disguise its host, and ends at what no address holds or at CJK punctuation.
 _ADDRESS = re.compile(
-    r"https?://\w[^\s<>\"`\\|\x00-\x1f\x7f-\x9f\u200b-\u202e\u2060-\u206f\u3000-\u303f\uff00-\uffef]*", re.I
+    r"https?://\w[\w.-]*(?::\d+)?"
+    r"(?:[/?#][^\s<>\"`\\|\x00-\x1f\x7f-\x9f\u200b-\u202e\u2060-\u206f\u3000-\u303f\uff00-\uffef]*)?",
+    re.I,
 )
 _OPENERS = {")": "(", "]": "[", "}": "{"}
 _SPACES_THAT_COLLAPSE = re.compile(r"^ +| {2,}", re.M)

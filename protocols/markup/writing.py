@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import dropwhile
 from urllib.parse import quote, unquote
 
 from reach_fabric.protocols.markup.outline import Block, Outline, Run
@@ -72,7 +73,12 @@ def _text_lines(block: Block) -> list[str]:
         return ["---"]
     if block.kind == "table":
         return [" | ".join(_one_line(_text_of(cell)) for cell in row) for row in _rows(block.runs)]
-    return _text_of(block.runs).strip("\n").split("\n")
+    return _lines(_text_of(block.runs))
+
+
+def _lines(text: str) -> list[str]:
+    """From the first that is not blank, since an empty first line would leave a list's item empty."""
+    return list(dropwhile(lambda line: not line.strip(), text.rstrip().split("\n")))
 
 
 def _text_of(runs: list[Run]) -> str:
@@ -114,7 +120,7 @@ def _markdown_lines(block: Block) -> list[str]:
 
 def _paragraph_lines(inline: str) -> list[str]:
     """Each line is kept from starting a block of its own, and ends in a hard break if another follows."""
-    lines = [line.rstrip() for line in inline.strip("\n").split("\n")]
+    lines = [line.rstrip() for line in _lines(inline)]
     for place, line in enumerate(lines):
         words = line.lstrip(" \t")
         if indent := line[: len(line) - len(words)]:

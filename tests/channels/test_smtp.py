@@ -3,7 +3,7 @@ import base64
 import pytest
 
 from reach_fabric.adapters.channels.smtp import SmtpChannel, SmtpSettings
-from reach_fabric.protocols.content import Message
+from reach_fabric.protocols.content import Attachment, Message
 from reach_fabric.protocols.errors import ConfigError
 from tests.channels.sending import DELIVERY_ID, delivery, failure_of
 from tests.servers import CUT, HANG, HOST, closed_port, smtp_server
@@ -31,6 +31,40 @@ async def test_mail_arrives_with_text_and_its_html_alternative(mailer, server):
     assert (mail.message["Subject"], mail.text) == ("News", "one\n.\n.two")
     assert mail.message.get_content_type() == "multipart/alternative"
     assert mail.message.get_body(["html"]).get_content().strip() == "<p>one</p>"
+
+
+async def test_attachments_arrive_intact_whatever_their_names_and_types(mailer, server):
+    files = [
+        Attachment("Übersicht 季度.csv", b"a,b\r\n\xff\n"),
+        Attachment('a"; name="b.exe', b""),
+        Attachment("old.eml", b"\0" * 2000),
+        Attachment("=?utf-8?q?a=0D=0ABcc:_x?=", b"x"),
+    ]
+    await mailer().send(delivery(Message("hi", html="<p>hi</p>", attachments=files)))
+    mail = server.received.get_nowait()
+    parts = list(mail.message.iter_attachments())
+    assert [part.get_payload(decode=True) for part in parts] == [file.content for file in files]
+    assert [part.get_filename() for part in parts[:3]] == [file.name for file in files[:3]]
+    assert (parts[0].get_content_type(), parts[3]["Bcc"], mail.text) == ("text/csv", None, "hi")
+    assert mail.raw.isascii()
+
+
+async def test_an_image_that_the_html_shows_goes_inline(mailer, server):
+    message = Message(
+        html='<img alt="Logo" src="cid:logo.png">', attachments=[Attachment("logo.png", b"png")]
+    )
+    await mailer().send(delivery(message))
+    _, image = server.received.get_nowait().message.get_body(["related"]).iter_parts()
+    assert (image["Content-ID"], image.get_content()) == ("<logo.png>", b"png")
+
+
+@pytest.mark.parametrize(
+    ("thread", "header"), [("<a@example.com>",) * 2, ("<a>\r\nBcc: <x@example.com>", None)]
+)
+async def test_a_reply_joins_its_thread(mailer, server, thread, header):
+    await mailer().send(delivery(thread=thread))
+    message = server.received.get_nowait().message
+    assert (message["In-Reply-To"], message["Bcc"]) == (header, None)
 
 
 async def test_any_language_and_any_line_length_arrive_in_seven_bits(mailer, server):

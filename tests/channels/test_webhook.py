@@ -1,7 +1,8 @@
 import asyncio
+import json
 import logging
 import time
-from datetime import datetime
+from datetime import UTC, datetime
 from email.utils import formatdate
 
 import pytest
@@ -9,6 +10,8 @@ from aiohttp import web
 from pydantic import SecretStr
 from standardwebhooks import Webhook
 
+from reach_fabric import Attachment, Button, Callback, Inbound, Press, Question, Receipt, Unauthentic
+from reach_fabric import Reply as Ways
 from reach_fabric.adapters.channels.webhook import sign, signing_key
 from reach_fabric.protocols.channel import MAX_RETRY_AFTER
 from reach_fabric.protocols.content import Message
@@ -28,6 +31,64 @@ async def server():
 @pytest.fixture
 def hook(open_channel, server):
     return lambda **settings: open_channel(type="webhook", **{"url": server.url, "secret": SECRET} | settings)
+
+
+def posted_back(kind, data, secret=SECRET, age=0):
+    body, at = json.dumps({"type": kind, "data": data}), int(time.time()) - age
+    signature = Webhook(secret).sign("msg_1", datetime.fromtimestamp(at, UTC), body)
+    headers = {
+        "webhook-id": "msg_1",
+        "webhook-timestamp": str(at),
+        "webhook-signature": f"v1,old {signature}",
+    }
+    return Callback(headers, body.encode())
+
+
+async def test_a_question_and_its_attachments_are_data(hook, server):
+    question = Question("Ship?", choices=["yes"], attachments=[Attachment("a.csv", "1,2")], mentions=["ann"])
+    ways = Ways(code="K7", url="https://example.com/a/t", buttons=[Button(label="yes", data="q:0")])
+    await hook().send(delivery(question, reply=ways))
+    data = json.loads(server.received.get_nowait().body)["data"]
+    assert data["attachments"] == [{"name": "a.csv", "media_type": "text/csv", "base64": "MSwy", "url": None}]
+    assert data["mentions"] == ["ann"]
+    assert data["question"] == {"choices": ["yes"], "schema": None, **ways.model_dump(mode="json")}
+
+
+@pytest.mark.parametrize(
+    ("kind", "data", "read"),
+    [
+        (
+            "reply",
+            {"address": 7, "text": "hi", "thread": "t"},
+            Inbound(id="msg_1", address="7", text="hi", thread="t"),
+        ),
+        ("press", {"address": "ed", "data": "q:0"}, Press(id="msg_1", address="ed", data="q:0")),
+        ("receipt", {"id": DELIVERY_ID, "status": "read"}, Receipt(DELIVERY_ID, "read")),
+    ],
+)
+async def test_what_the_official_library_signs_comes_back(hook, kind, data, read):
+    assert await hook().receive(posted_back(kind, data)) == [read]
+
+
+async def test_a_callback_that_is_unsigned_altered_or_stale_is_unauthentic(hook):
+    data = {"address": "ed", "text": "no"}
+    sound = posted_back("reply", data)
+    for callback in (
+        Callback({}, sound.body),
+        Callback(sound.headers, sound.body.replace(b"no", b"ok")),
+        Callback({**sound.headers, "webhook-signature": "v1,é"}, sound.body),
+        posted_back("reply", data, secret="whsec_b3RoZXI="),
+        posted_back("reply", data, age=400),
+        posted_back("reply", data, age=-400),
+    ):
+        with pytest.raises(Unauthentic):
+            await hook().receive(callback)
+
+
+@pytest.mark.parametrize(("kind", "field"), [("reply", "text"), ("message", "type")])
+async def test_a_callback_of_another_shape_names_the_field(hook, kind, field):
+    with pytest.raises(ValueError, match=field):
+        await hook().receive(posted_back(kind, {"address": "ed"}))
 
 
 def test_signing_matches_the_published_vector():
