@@ -1,6 +1,7 @@
 """A person: as their profile is typed, and as the directory gives them back."""
 
 import re
+import unicodedata
 import zoneinfo
 from collections.abc import Mapping
 from datetime import datetime
@@ -22,6 +23,7 @@ MOST_ITEMS = 100
 
 _LONGEST_ID = 256
 _LANGUAGE = re.compile(r"([a-z]{2,3})(?:-([a-z]{4}))?(?:-([a-z]{2}|\d{3}))?((?:-[a-z\d]{4,8}){0,3})")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _LIST_SEPARATORS = re.compile(r"[,;|\n\uff0c\uff1b\u3001]")
 # IANA has these, without the summer time that most who type them observe.
 _FIXED_ZONES = {"est": "America/New_York", "mst": "America/Denver"}
@@ -49,6 +51,13 @@ def _zones() -> dict[str, str]:
     return {name.casefold(): name for name in zoneinfo.available_timezones() - {"localtime", "Factory"}}
 
 
+def _on_one_line(text: str) -> str:
+    line = " ".join(text.split())
+    if _CONTROL.search(line):
+        raise ValueError("holds a control character")
+    return line
+
+
 def as_list(items: Any) -> Any:
     """A list may be typed as text, with commas, semicolons or bars between its items."""
     if isinstance(items, str):
@@ -58,7 +67,7 @@ def as_list(items: Any) -> Any:
 
 PersonId = Annotated[str, AfterValidator(check_person_id)]
 Region = Annotated[Text, AfterValidator(_check_region)]
-_Short = Annotated[Text, Field(max_length=256)]
+_Short = Annotated[Text, Field(max_length=256), AfterValidator(_on_one_line)]
 _Long = Annotated[Text, Field(max_length=4096)]
 _Words = Annotated[tuple[_Short, ...], Field(max_length=MOST_ITEMS), BeforeValidator(as_list)]
 
@@ -104,7 +113,7 @@ class Profile(Section):
     @field_validator("tags")
     @classmethod
     def _fold_tags(cls, tags: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(tag.casefold() for tag in tags))
+        return tuple(dict.fromkeys(unicodedata.normalize("NFKC", tag).casefold() for tag in tags))
 
     @field_validator("unsubscribed", mode="before")
     @classmethod

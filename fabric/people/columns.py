@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
 from typing import Any
 
 from reach_fabric.fabric.people.reading import Reader
+from reach_fabric.fabric.people.rows import BadFile
 from reach_fabric.fabric.people.spelling import EMAIL, PHONE, check_not_rounded
 from reach_fabric.protocols.people import DEFAULT, Profile, as_list, check_person_id
 from reach_fabric.protocols.wording import clip, suggest
@@ -27,7 +29,17 @@ _FIELDS: dict[str, _Field] = {
 # What databases and spreadsheets write for no value. As an address, it would be bound to someone.
 _NO_VALUE = frozenset({"", "-", "\u2013", "\u2014", "n/a", "#n/a", "na", "nan", "null", "none", "\\n"})
 _NO_NAME = frozenset({"", "-", "N/A", "#N/A", "NULL", "\\N"})
-_MOST_REMEMBERED = 1000
+_MATTERS = re.compile(
+    r"opt(ed)?(in|out)|subscri|consent|donot|dnc|dnd|suppress|bounce|block|istest|mail|phone|mobile"
+)
+_FLAG = re.compile(
+    r"true|false|yes|no|[01xyn]|ja|nein|oui|non|s[ií]|sim|não|wahr|falsch|vrai|faux|да|нет|是|否"
+    r"|(un)?subscribed|opt(ed)?.?(in|out)|bounced|cleaned|blocked|(in)?active",
+    re.IGNORECASE,
+)
+_CURE = 'Rename it with columns={"NAME": "FIELD"} (--column NAME=FIELD); None (NAME=) leaves it out'
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0")
+_MOST_COLUMNS = 1000
 
 
 def _folded(name: str) -> str:
@@ -35,12 +47,13 @@ def _folded(name: str) -> str:
 
 
 class Columns:
-    """Its methods raise `ValueError`."""
+    """Its methods raise `ValueError` for a row, and `BadFile` for a whole column."""
 
     def __init__(self, reader: Reader, renamed: Mapping[str, str | None]) -> None:
         self._reader = reader
         self._renamed = {_folded(name): field for name, field in renamed.items()}
         self._keys = {_folded(key): key for key in reader.kinds}
+        self.ignored: set[str] = set()
         self._found: dict[str, _Field | None] = {}
 
     def is_id(self, name: str) -> bool:
@@ -58,13 +71,15 @@ class Columns:
 
     def _field(self, name: str) -> _Field | None:
         if name not in self._found:
-            if len(self._found) > _MOST_REMEMBERED:
-                self._found.clear()
+            if len(self._found) == _MOST_COLUMNS:
+                raise BadFile(f"has more than {_MOST_COLUMNS:,} columns")
             meant = self._renamed.get(_folded(name), name)
             self._found[name] = None if meant is None else self._look_up(meant)
+            if meant and meant != name and meant in self.ignored:
+                raise BadFile(f"{name!r} cannot be renamed to {meant!r}, which is no field or channel")
         return self._found[name]
 
-    def _look_up(self, name: str) -> _Field:
+    def _look_up(self, name: str) -> _Field | None:
         folded, (group, dot, entry) = _folded(name), name.partition(".")
         field = _FIELDS.get(folded)
         if folded in self._keys and (not field or field[1]):
@@ -74,12 +89,18 @@ class Columns:
         if dot and _folded(group) in _GROUPS and entry.strip():
             group = _folded(group)
             return group, self._reader.key(entry) if group == "addresses" else entry.strip()
-        # Leaving it out in silence could lose an opt-out.
-        shown, nearest = clip(name, 60), suggest(name, ["id", *Profile.model_fields, *self._reader.kinds])
-        raise ValueError(
-            f"no field or channel is called {shown!r}. {nearest} "
-            'Rename it with columns={"NAME": "FIELD"} (--column NAME=FIELD); None (NAME=) leaves it out'
-        )
+        known = ["id", *Profile.model_fields, *self._reader.kinds]
+        if _MATTERS.search(folded) or get_close_matches(name.casefold(), known, n=1, cutoff=0.8):
+            raise BadFile(f"no field or channel is called {clip(name, 60)!r}. {suggest(name, known)} {_CURE}")
+        self.ignored.add(name)
+        return None
+
+    def _check_ignorable(self, name: str, value: Any) -> None:
+        """Whatever a column is called, it may hold opt-outs."""
+        if name in self.ignored and _FLAG.fullmatch(text := str(value).strip()):
+            raise BadFile(
+                f"the column {clip(name, 60)!r} holds {text!r}, so it may say who has opted out. {_CURE}"
+            )
 
     def profile(self, cells: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
         """The id, and the fields that have a value."""
@@ -87,9 +108,14 @@ class Columns:
         aliases: list[str] = []
         for name, value in cells.items():
             field = self._field(name)
-            if field is None or _is_blank(field, value):
+            if field is None:
+                self._check_ignorable(name, value)
+                continue
+            if _is_blank(field, value):
                 continue
             group, entry = field
+            if group in ("id", "addresses", "aliases"):
+                value = _without_point(value)
             if group == "preferences" and entry is None and not isinstance(value, dict):
                 entry = DEFAULT
             if group == "aliases" and entry:
@@ -99,7 +125,7 @@ class Columns:
             elif group in ("addresses", "preferences") and isinstance(value, dict):
                 for key, item in value.items():
                     if not _is_blank(field, item):
-                        _put(fields.setdefault(group, {}), key, item)
+                        _put(fields.setdefault(group, {}), key, _without_point(item))
             elif group == "addresses":
                 raise ValueError("addresses: give each channel a column of its own")
             else:
@@ -122,6 +148,12 @@ def _is_blank(field: _Field, value: Any) -> bool:
         return value is None
     # Na, Nan and Null are names too.
     return value.strip() in _NO_NAME if field[0] in ("id", "name") else value.strip().lower() in _NO_VALUE
+
+
+def _without_point(value: Any) -> Any:
+    """Data frames write a column of whole numbers as floats once it has a gap."""
+    whole = _WHOLE_NUMBER.fullmatch(value) if isinstance(value, str) else None
+    return whole[1] if whole else value
 
 
 def _put(fields: dict[str, Any], name: str, value: Any) -> None:

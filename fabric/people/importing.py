@@ -40,6 +40,8 @@ class ImportReport:
     unchanged: int = 0
     problems: list[Problem] = field(default_factory=list)
     """One for each row that was left out."""
+    ignored: list[str] = field(default_factory=list)
+    """The columns that are no field."""
 
 
 _Checked = tuple[int, str, Patch]
@@ -69,6 +71,7 @@ class Import:
         with tempfile.TemporaryFile() as checked:
             await self._check(checked)
             report.problems.sort()
+            report.ignored = sorted(self._columns.ignored)
             if self._check_only:
                 return report
             if report.problems and not self._skip_bad:

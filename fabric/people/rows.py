@@ -13,6 +13,7 @@ Row = tuple[int, dict[str, Any] | str]
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
 _LONGEST_LINE = 2**20
+_FENCE = re.compile(r"```\w*\s*")
 _NOT_TEXT = {"PK\x03\x04": "a workbook or an archive", "\x00": "not in this encoding"}
 
 
@@ -44,7 +45,8 @@ def _lines(file: TextIO) -> Iterator[str]:
         if len(line) == _LONGEST_LINE:
             raise BadFile(f"line {number} is longer than {_LONGEST_LINE:,} characters")
         # Files that were joined have a byte-order mark each, and DOS ends one with Ctrl-Z.
-        yield line.lstrip("\ufeff").removesuffix("\x1a")
+        line = line.lstrip("\ufeff").removesuffix("\x1a")
+        yield "\n" if line.startswith("```") and _FENCE.fullmatch(line) else line
 
 
 def _is_comment(line: str) -> bool:
@@ -57,7 +59,13 @@ def _json_rows(lines: Iterator[str]) -> Iterator[Row]:
             continue
         try:
             # A number stays as it was typed, since it may be a long id.
-            cells = json.loads(line, parse_int=str, parse_float=str, object_pairs_hook=_without_repeats)
+            cells = json.loads(
+                line,
+                parse_int=str,
+                parse_float=str,
+                parse_constant=_constant,
+                object_pairs_hook=_without_repeats,
+            )
         except json.JSONDecodeError as error:
             yield number, f"is not JSON: {error.msg}, at column {error.colno}"
         except ValueError as error:
@@ -66,6 +74,12 @@ def _json_rows(lines: Iterator[str]) -> Iterator[Row]:
             yield number, "is nested too deeply"
         else:
             yield number, cells if isinstance(cells, dict) else "must be a JSON object"
+
+
+def _constant(name: str) -> None:
+    """Data frames write NaN for no value."""
+    if name != "NaN":
+        raise ValueError(f"holds {name}, which is no value of any field")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -60,6 +60,7 @@ def import_file(
             file, columns=renamed, skip_bad=skip_bad, check_only=check_only, encoding=encoding
         )
         lines = [f"line {problem.line}: {problem.message}" for problem in report.problems]
+        lines += [f"The column {name!r} is no field, and was ignored." for name in report.ignored]
         counts = f"{report.added:,} added, {report.updated:,} updated, {report.unchanged:,} unchanged"
         lines.append(f"{'It would be: ' * check_only}{counts}, {len(report.problems):,} left out.")
         return report, "\n".join(lines)

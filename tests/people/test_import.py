@@ -25,6 +25,7 @@ EVERYONE = [
 AS_SAVED = [
     "\ufeff" + CLEAN.replace("\n", "\r\n"),
     CLEAN.replace("\n", "\r"),
+    "```csv\n" + CLEAN.replace(", Ann", ",\xa0Ann") + "```\n",
     "Customers, May\n\n" + CLEAN.replace("\nbo", "\n,,,,,\n\nbo") + "\n,,\n",
     CLEAN + CLEAN.splitlines()[0],
     "sep=;\nID;Full Name;E-Mail;Phone number;Tags;Unsubscribed;\n"
@@ -34,7 +35,7 @@ AS_SAVED = [
     "1\tbo\tBo\tbo@example.com\tnan\t\t\n",
     '{"id": "007", "name": "Müller, Ann", "addresses": {"email": "ann@example.com", "phone": 4915123456789},'
     ' "tags": ["staff", "vip"], "unsubscribed": ["sms"]}\n\n'
-    '{"id": "bo", "Name": "Bo", "email": "bo@example.com", "phone": null, "unsubscribed": false}',
+    '{"id": "bo", "Name": "Bo", "email": "bo@example.com", "phone": NaN, "tz": null, "unsubscribed": false}',
 ]
 
 
@@ -62,12 +63,12 @@ async def test_a_file_as_it_is_really_saved_says_what_a_clean_one_does(people, s
 
 async def test_an_import_updates_what_it_has_and_undoes_nothing(people, saved):
     await people.add("bo", addresses={"phone": "+4930123456"}, language="sv", unsubscribed=["*/offers"])
-    text = (
-        "Kundennr;Notiz;chat;aliases.crm;preferences.billing;language;unsubscribed\nbo;x;U7;42;chat,sms;;no\n"
-    )
+    text = "Kundennr;Notiz;City;chat;aliases.crm;preferences.billing;language;unsubscribed\n"
+    text += "bo;x;Lund;U7;42.0;chat,sms;;no\n"
     report = await people.import_file(saved(text), columns={"kundennr": "id", "Notiz": None})
     bo = await people.find("crm:42")
     assert (report.updated, bo.addresses, bo.language) == (1, {"sms": "+4930123456", "chat": "U7"}, "sv")
+    assert report.ignored == ["City"]
     assert (bo.preferences, bo.unsubscribed) == ({"billing": ("chat", "sms")}, ("*/offers",))
 
 
@@ -108,6 +109,9 @@ async def test_a_file_that_cannot_be_read_names_the_cause(people, saved, tmp_pat
         ("", "utf-8", "is empty"),
         ("ann,ann@example.com\n", "utf-8", "no header with a column `id`"),
         ("id,opt_out\na,yes\n", "utf-8", "no field or channel is called 'opt_out'"),
+        ("id,timezon\n", "utf-8", "Did you mean 'timezone'"),
+        ("id,Abgemeldet\na,\nb,ja\n", "utf-8", "'Abgemeldet' holds 'ja', so it may say who has opted out"),
+        ("id,name\na,A\x1b[32m\n", "utf-8", "line 2: name: holds a control character"),
         ("id,phone,mobile\n", "utf-8", "'phone' and 'mobile' mean the same"),
         ('id,name\na,"Ann\nb,Bo\nc,Cy\n', "utf-8", "line 2: a quoted cell runs on"),
         ('[{"id": "a"}]', "utf-8", "is JSON, not JSON Lines"),
