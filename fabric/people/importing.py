@@ -1,6 +1,6 @@
 """Importing a file: every row is checked, against the others and the directory, before the first is written.
 
-Checked rows wait in a temporary file, so memory holds a page of them and a few bytes for each id and alias.
+Checked rows wait in a temporary file, so memory holds a page of them and a hash of each id and alias.
 """
 
 import asyncio

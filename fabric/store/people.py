@@ -124,6 +124,12 @@ class Directory:
 
     async def erase(self, ids: Sequence[str]) -> int:
         """Returns how many tasks it blanked."""
+        await self._erase_records(ids)
+        count = sum([count async for count in self._scan("erase_mail", ids)])
+        # Until their tasks were stopped, those could still write.
+        await self._erase_records(ids)
+        return count
+
+    async def _erase_records(self, ids: Sequence[str]) -> None:
         for first in range(0, len(ids), PAGE):
             await self._call("erase_people", ids[first : first + PAGE])
-        return sum([count async for count in self._scan("erase_mail", ids)])
