@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Struct
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
+from reach_fabric.protocols.language import Language
 from reach_fabric.protocols.section import Name, Section, Text
 from reach_fabric.protocols.wording import clip, suggest
 
@@ -22,7 +23,6 @@ MOST_ITEMS = 100
 """Of a person's addresses, aliases, tags, preferences and unsubscribes, each."""
 
 _LONGEST_ID = 256
-_LANGUAGE = re.compile(r"([a-z]{2,3})(?:-([a-z]{4}))?(?:-([a-z]{2}|\d{3}))?((?:-[a-z\d]{4,8}){0,3})")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _LIST_SEPARATORS = re.compile(r"[,;|\n\uff0c\uff1b\u3001]")
 # IANA has these, without the summer time that most who type them observe.
@@ -83,7 +83,7 @@ class Profile(Section):
     preferences: dict[_Short, _Words | None] = Field(default={}, max_length=MOST_ITEMS)
     """Channels, the best first, by `INTENT`, `PRIORITY`, `INTENT/PRIORITY` or `default`."""
     timezone: _Short | None = None
-    language: _Short | None = None
+    language: Language | None = None
     tags: _Words = ()
     test: bool = False
     unsubscribed: _Words = ()
@@ -100,15 +100,6 @@ class Profile(Section):
         places = [zone for key, zone in _zones().items() if key.endswith(f"/{folded}")]
         nearest = f"Did you mean {min(places)!r}?" if places else suggest(name, _zones().values())
         raise ValueError(f"{name!r} is not an IANA time zone, as Europe/Berlin is. {nearest}")
-
-    @field_validator("language")
-    @classmethod
-    def _spell_language(cls, name: str) -> str:
-        parts = _LANGUAGE.fullmatch(name.lower().replace("_", "-").partition(".")[0])
-        if not parts:
-            raise ValueError(f"{name!r} is not a language's code, as de, pt-BR and zh-Hans are")
-        language, script, region, variants = parts.groups("")
-        return "-".join(filter(None, [language, script.title(), region.upper()])) + variants
 
     @field_validator("tags")
     @classmethod
