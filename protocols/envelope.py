@@ -35,6 +35,8 @@ class Terms(Struct, omit_defaults=True, gc=False):
     deadline: int | None = None
     budget: Budget | None = None
     detach: bool = False
+    binds: bool = False
+    """It ends with its parent although it goes to a person, as a question does."""
     once: str | None = None
     """A digest of the address and the idempotency key."""
     digest: str | None = None

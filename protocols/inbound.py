@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+RETRY, FAIL = "retry", "fail"
+"""What a person can do with a handed task, besides give its result."""
+
 
 @dataclass(frozen=True)
 class Callback:

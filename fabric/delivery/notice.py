@@ -8,10 +8,10 @@ import pydantic_core
 
 from reach_fabric.fabric.host.context import Context
 from reach_fabric.fabric.host.signals import leave_lane, session_of, start_over, visit_id, wait_for_signal
-from reach_fabric.fabric.replies.asking import FAIL, RETRY
 from reach_fabric.fabric.store.signals import send_signal
 from reach_fabric.protocols.address import PERSON, is_for_people
 from reach_fabric.protocols.content import Answer, DeliveryRecord, Message, Question, parse_message
+from reach_fabric.protocols.inbound import FAIL, RETRY
 from reach_fabric.protocols.outcomes import Ended, Permanent
 from reach_fabric.protocols.wording import clip
 

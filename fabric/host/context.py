@@ -16,11 +16,13 @@ from reach_fabric.fabric.host.steps import run_step
 from reach_fabric.fabric.host.subtask import Subtask
 from reach_fabric.fabric.store.records import HandoffRecord
 from reach_fabric.fabric.target import plain_json
+from reach_fabric.protocols.address import is_for_people
+from reach_fabric.protocols.content import Question
 from reach_fabric.protocols.envelope import Envelope, Priority, Terms
 from reach_fabric.protocols.errors import Rejected, TaskFailed
 from reach_fabric.protocols.identity import derived_id
 from reach_fabric.protocols.limits import Limits
-from reach_fabric.protocols.options import Options, When, check_amount, check_follower, milliseconds
+from reach_fabric.protocols.options import Options, When, check_amount, check_follower, milliseconds, terms_of
 from reach_fabric.protocols.wording import clip, suggest
 
 if TYPE_CHECKING:
@@ -252,6 +254,8 @@ class Context(Sender, Generic[S_co]):
         envelope, own = request.envelope, self._attempt.envelope
         if envelope.terms and envelope.terms.budget and not envelope.terms.detach:
             raise Rejected("a budget belongs to a whole tree: set it on the root, or pass detach=True")
+        if is_for_people(envelope.to) and isinstance(request.value, Question):
+            terms_of(envelope).binds = True
         if self._attempt.span:
             self._session.tracing.mark_subtask(envelope, self._attempt.span)
         elif not self._attempt.past.linked:

@@ -1,27 +1,22 @@
 """What a channel does to a question as it sends it: store it, and add the ways to answer."""
 
-import re
-import secrets
 from typing import Any
 
+from reach_fabric.fabric.content.variants import variant_for
 from reach_fabric.fabric.host.context import Context
 from reach_fabric.fabric.host.signals import claim_of, session_of
+from reach_fabric.fabric.replies.links import LINK_PATH, new_token
+from reach_fabric.fabric.replies.links import without_link as without_link
 from reach_fabric.fabric.store.questions import Put, Questions, link_clue
 from reach_fabric.protocols.abilities import Abilities
 from reach_fabric.protocols.address import CHANNEL
-from reach_fabric.protocols.content import Button, Delivery, Question, Reply
+from reach_fabric.protocols.content import Button, Delivery, Message, Question, Reply
+from reach_fabric.protocols.inbound import FAIL, RETRY
 from reach_fabric.protocols.outcomes import Ended
 from reach_fabric.protocols.wording import clip
 
-RETRY, FAIL = "retry", "fail"
-"""What a person can do with a handed task, besides give its result."""
-
-LINK_PATH = "/a/"
-
 _TASK_ID_DIGITS = 32
 _GIST, _SHOWN_TEXT = 60, 100_000
-# Letters and digits alone, which no mail client takes for the end of a link. 26 of them are 130 bits.
-_TOKEN_ALPHABET, _TOKEN_LENGTH = "abcdefghijklmnopqrstuvwxyz234567", 26
 
 
 async def answerable(ctx: Context, delivery: Delivery, abilities: Abilities) -> Delivery:
@@ -33,8 +28,8 @@ async def answerable(ctx: Context, delivery: Delivery, abilities: Abilities) -> 
     public_url, token = session.settings.callbacks.public_url, None
     # A channel whose address is the person's own id keeps its messages in the store.
     if public_url and abilities.address != "person":
-        token = "".join(secrets.choice(_TOKEN_ALPHABET) for _ in range(_TOKEN_LENGTH))
-    shown = _as_shown(message)
+        token = new_token()
+    shown = _as_shown(message, variant_for(message, channel, delivery.language))
     gist = clip(" ".join((shown.title or shown.plain).split()), _GIST)
     put = Put(channel, gist, shown.choices, shown.schema is not None, token and link_clue(token))
     body = shown.model_dump_json(exclude_defaults=True)
@@ -52,10 +47,10 @@ async def answerable(ctx: Context, delivery: Delivery, abilities: Abilities) -> 
     return delivery.model_copy(update={"reply": reply})
 
 
-def _as_shown(question: Question[Any]) -> Question[Any]:
+def _as_shown(question: Question[Any], words: Message) -> Question[Any]:
     """What the answer page needs of it."""
-    text = clip(question.plain, _SHOWN_TEXT)
-    return Question(text, title=question.title, choices=question.choices, schema=question.schema)
+    text = clip(words.plain, _SHOWN_TEXT)
+    return Question(text, title=words.title, choices=question.choices, schema=question.schema)
 
 
 def note_sent(ctx: Context, delivery: Delivery, provider_id: str | None) -> None:
@@ -65,10 +60,3 @@ def note_sent(ctx: Context, delivery: Delivery, provider_id: str | None) -> None
         Questions(session_of(ctx).store).posed(
             delivery.id[:_TASK_ID_DIGITS], ctx.address.removeprefix(CHANNEL), threads
         )
-
-
-def without_link(text: str, delivery: Delivery) -> str:
-    """A provider's complaint may quote the message, or a cut piece of it."""
-    if not (delivery.reply and delivery.reply.url):
-        return text
-    return re.sub(f"{delivery.reply.url[-_TOKEN_LENGTH:][:6]}[a-z2-7]*", "***", text)

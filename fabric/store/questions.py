@@ -102,14 +102,13 @@ class Questions:
     async def survey(self, clues: Clues) -> Survey:
         return msgspec.convert(await self._call("survey", clues), Survey)
 
-    async def by_link(self, token: str) -> QuestionRecord | None:
-        return await self._by(link_clue(token))
+    async def by_link(self, token: str) -> tuple[QuestionRecord, str] | None:
+        """With the channel that carried the link."""
+        found = await self._call("question_by_link", link_clue(token))
+        return (msgspec.convert(found[0], QuestionRecord), found[1]) if found else None
 
     async def by_code(self, address: str, code: str) -> QuestionRecord | None:
-        return await self._by(address, code)
-
-    async def _by(self, *clue: str) -> QuestionRecord | None:
-        found = await self._call("question_by", *clue)
+        found = await self._call("question_by_code", address, code)
         return msgspec.convert(found, QuestionRecord) if found else None
 
     async def body(self, question_id: str) -> str | None:

@@ -9,18 +9,25 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import get_args
 
 from reach_fabric.actors.private_redis import private_redis
 from reach_fabric.fabric.client.connect import open_session
 from reach_fabric.fabric.client.fabric import Fabric
+from reach_fabric.fabric.delivery.receipts import record_receipt
 from reach_fabric.fabric.health.aggregator import Aggregator
 from reach_fabric.fabric.host.host import Host
 from reach_fabric.fabric.plan import Plan
+from reach_fabric.fabric.replies.answering import results_of
+from reach_fabric.fabric.replies.intake import Intake, Taken
 from reach_fabric.fabric.schedules import Scheduler
 from reach_fabric.fabric.session import Session
-from reach_fabric.protocols.channel import FailureKind
-from reach_fabric.protocols.errors import ConfigError
+from reach_fabric.protocols.abilities import Confirmation
+from reach_fabric.protocols.channel import FailureKind, Receipt
+from reach_fabric.protocols.errors import ConfigError, Rejected
 from reach_fabric.protocols.events import instant
+from reach_fabric.protocols.identity import random_id
+from reach_fabric.protocols.inbound import Inbound, Press
 from reach_fabric.protocols.options import milliseconds
 from reach_fabric.protocols.wording import suggest
 from reach_fabric.testing.capture import Outbox, Sent
@@ -32,7 +39,7 @@ _PATIENCE_WITH_HANDLERS = 2.0
 
 
 class TestFabric(Fabric):
-    """A `Fabric` that also shows what was sent, breaks channels, restarts agents and moves the clock."""
+    """A `Fabric` that also shows what was sent, plays replies, breaks things and moves the clock."""
 
     __test__ = False
 
@@ -52,6 +59,30 @@ class TestFabric(Fabric):
         if name not in self._outbox.failures:
             raise ConfigError(f"the app has no channel {name!r}. {suggest(name, self._outbox.failures)}")
         self._outbox.failures[name] = kind
+
+    async def reply(self, to: Sent, text: str, *, by: str | None = None) -> Taken:
+        """Write back in a message's thread, as its reader or as the person `by`, and say what came of it."""
+        item = Inbound(id=random_id(), person=by or to.person, text=text, thread=to.provider_id)
+        return await self._play(to.channel, item)
+
+    async def press(self, on: Sent, label: str, *, by: str | None = None) -> Taken:
+        """Press one of a question's buttons."""
+        buttons = {b.label: b.data for b in (on.delivery.reply.buttons if on.delivery.reply else ())}
+        if not (data := buttons.get(label)):
+            raise Rejected(f"this message on {on.channel} has no button {label!r}. {suggest(label, buttons)}")
+        return await self._play(on.channel, Press(id=random_id(), person=by or on.person, data=data))
+
+    async def receipt(self, of: Sent, status: Confirmation = "read") -> None:
+        """Have the provider report that a message was delivered or read."""
+        if status not in get_args(Confirmation):
+            raise Rejected(f"a receipt says delivered or read, not {status!r}")
+        await record_receipt(self._session, of.channel, Receipt(of.delivery.id, status))
+        await self.settle()
+
+    async def _play(self, channel: str, item: Inbound | Press) -> Taken:
+        taken = await Intake(self._session, results_of(self._plan.hosted)).take(channel, item)
+        await self.settle()
+        return taken
 
     async def now(self) -> datetime:
         """The fabric's clock, which `advance` moves."""

@@ -20,8 +20,10 @@ function questions.save(question)
   call('SET', prefix .. 'question:' .. question.id, encode(question), 'KEEPTTL')
 end
 
+-- The question, and the channel on which its clue went out.
 function questions.by(clue)
-  return questions.load(call('GET', prefix .. 'question-by:' .. clue))
+  local id, channel = string.match(call('GET', prefix .. 'question-by:' .. clue) or '', '^(%x+) (.*)$')
+  return questions.load(id), channel
 end
 
 function questions.code_clue(address, code)
@@ -29,8 +31,8 @@ function questions.code_clue(address, code)
 end
 
 -- Returns whether the clue was free. The first, its code, stays however many tries add theirs.
-function questions.add_clue(question, clue)
-  if not call('SET', prefix .. 'question-by:' .. clue, question.id, 'NX') then return false end
+function questions.add_clue(question, clue, channel)
+  if not call('SET', prefix .. 'question-by:' .. clue, question.id .. ' ' .. (channel or ''), 'NX') then return false end
   if question.closed then call('PEXPIRE', prefix .. 'question-by:' .. clue, WEEK) end
   table.insert(question.clues, clue)
   if #question.clues > MOST_CLUES then

@@ -92,7 +92,7 @@ local function broadcast(task, envelope, subscribers)
       terms = {delay = terms.delay, due = terms.due, lifetime = terms.lifetime, deadline = terms.deadline},
     }
     local created = tasks.create(copy, task, false)
-    created.sender, created.person = task.sender, task.person
+    created.sender = task.sender
     tasks.start(created, copy)
   end
   tasks.finish(task, nil, cjson.encode(subscribers))

@@ -72,7 +72,7 @@ function ops.delegate(parent_id, run, envelope, awaits, body)
   else
     local for_people = not serve and addresses.is_for_people(envelope.to)
     local from_router = for_people and addresses.is_for_people(parent.to)
-    task = tasks.create(envelope, parent, from_router or not for_people)
+    task = tasks.create(envelope, parent, from_router or not for_people or envelope.terms and envelope.terms.binds)
     if envelope.trace and (parent.linked or not parent.trace) then
       -- The parent started this trace, and its later runs must follow what it decided, even after a crash.
       parent.sampled = tonumber(string.sub(envelope.trace, 54, 55), 16) % 2 == 1

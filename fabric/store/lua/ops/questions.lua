@@ -22,7 +22,7 @@ function ops.pose(id, run, asker_id, put, body)
   local question = questions.load(questions.visit_id(asker)) or questions.open(asker, put, body)
   if question.closed then return false end
   on_channel(question, put.channel)
-  if put.link then questions.add_clue(question, put.link) end
+  if put.link then questions.add_clue(question, put.link, put.channel) end
   questions.save(question)
   return {question.id, question.code, question.first ~= nil}
 end
@@ -64,9 +64,15 @@ function queries.survey(clues)
   return survey
 end
 
--- question_by: the question that a link's clue, or else an address's code, leads to. Replies: the question | false.
-function queries.question_by(clue, code)
-  return questions.by(code and questions.code_clue(clue, code) or clue)
+-- question_by_link: Replies: {the question, the channel that carried the link} | false.
+function queries.question_by_link(clue)
+  local question, channel = questions.by(clue)
+  return question and {question, channel}
+end
+
+-- question_by_code: Replies: the question | false.
+function queries.question_by_code(address, code)
+  return (questions.by(questions.code_clue(address, code)))
 end
 
 -- question_body: what an open question says. Replies: that | false.
@@ -111,7 +117,7 @@ function ops.pass_on(digest, person_id, envelope, body)
     end
   end
   local task = tasks.create(envelope)
-  task.sender, task.person = envelope.sender, person_id
+  task.sender = envelope.sender
   tasks.start(task, envelope)
   return 0
 end

@@ -1,0 +1,1 @@
+"""The server to which links, replies and receipts come."""

@@ -1,0 +1,110 @@
+"""`fabric.replies`: for an app that shows questions, and takes what people write, on pages of its own."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import pydantic_core
+
+from reach_fabric.fabric.people.client import People
+from reach_fabric.fabric.replies.answering import Answering, Closed, Given, Results, choices_of
+from reach_fabric.fabric.replies.intake import Intake, Taken
+from reach_fabric.fabric.replies.shapes import Unfitting
+from reach_fabric.fabric.session import Session
+from reach_fabric.protocols.address import PERSON
+from reach_fabric.protocols.errors import Rejected
+from reach_fabric.protocols.events import instant
+from reach_fabric.protocols.identity import random_id
+from reach_fabric.protocols.inbound import Inbound
+from reach_fabric.protocols.options import check_count, check_text
+from reach_fabric.protocols.wording import suggest
+
+
+@dataclass(frozen=True)
+class OpenQuestion:
+    code: str
+    task_id: str
+    sender: str | None
+    title: str | None
+    text: str
+    choices: list[str]
+    schema: dict[str, Any] | None
+    asked_at: datetime
+
+
+class Replies:
+    """It trusts its caller to have made sure who the person is."""
+
+    def __init__(self, session: Session, results: Results | None = None) -> None:
+        self._session, self._results = session, results
+        self._answering = Answering(session, results)
+
+    async def _address(self, person: str) -> str:
+        return PERSON + (await People(self._session)._require(person)).id
+
+    async def open(self, person: str, limit: int = 100, skip: int = 0) -> list[OpenQuestion]:
+        """The questions that were put to this person and still wait, oldest first."""
+        check_count("limit", limit, 1000)
+        if not isinstance(skip, int) or skip < 0:
+            raise Rejected(f"skip must be a whole number, 0 or more, not {skip!r}")
+        found = []
+        for record in await self._answering.questions.open(await self._address(person), skip, limit):
+            try:
+                form = await self._answering.form(record)
+            except Closed:
+                continue
+            shown = form.question.title, form.question.plain, choices_of(record), form.schema
+            found.append(OpenQuestion(record.code, record.task, record.sender, *shown, instant(record.asked)))
+        return found
+
+    async def answer(self, person: str, code: str, answer: object, *, channel: str | None = None) -> None:
+        """Text is read as if they had typed it; anything else is the value for a schema.
+
+        Raises `Rejected`, in words that can be shown to them, if it does not fit or comes too late.
+        """
+        code = check_text("code", code, self._session.limits).strip().lstrip("#").upper()
+        address = await self._address(person)
+        record = await self._answering.questions.by_code(address, code)
+        if record is None:
+            raise Rejected(f"No question to {person} has the code {code}.")
+        try:
+            form = await self._answering.form(record)
+            if isinstance(answer, str):
+                given = form.read(answer.strip())
+            elif shape := form.shape:
+                given = Given(value=shape.check(_plain(answer)))
+            else:
+                raise Unfitting("The answer to this question is text.")
+            await self._answering.accept(record, given, address.removeprefix(PERSON), channel)
+        except (Closed, Unfitting) as trouble:
+            raise Rejected(str(trouble)) from None
+
+    async def write(
+        self,
+        person: str,
+        text: str,
+        *,
+        channel: str = "inbox",
+        thread: str | None = None,
+        id: str | None = None,
+    ) -> Taken:
+        """Take a message as if it had come in on `channel`, and say what became of it.
+
+        `thread` is the id of the delivery that it replies to. With an `id`, repeating the call is safe.
+        """
+        if not isinstance(text, str):
+            raise Rejected(f"a person writes text, not {type(text).__name__}")
+        if channel not in (channels := self._session.settings.channels):
+            raise Rejected(f"the app has no channel {channel!r}. {suggest(str(channel), channels)}")
+        address = await self._address(person)
+        item = Inbound(
+            id=f"{address}/{id or random_id()}", person=address.removeprefix(PERSON), text=text, thread=thread
+        )
+        return await Intake(self._session, self._results).take(channel, item)
+
+
+def _plain(value: object) -> Any:
+    try:
+        return pydantic_core.from_json(pydantic_core.to_json(value, by_alias=True), allow_inf_nan=False)
+    except ValueError:
+        raise Unfitting("The answer is not JSON.") from None
