@@ -103,7 +103,11 @@ class TestFabric(Fabric):
     async def _busy(self) -> list[str]:
         # A round trip on each host's own line flushes what it has queued.
         await asyncio.gather(*(host.session.store.sweep() for host in self._hosts.values()))
-        backlogged = {queue.address for queue in (await self.overview()).queues if queue.ready and queue.up}
+        backlogged = {
+            queue.address
+            for queue in (await self.overview()).queues
+            if queue.ready and queue.up and not queue.paused
+        }
         return sorted(
             backlogged | {address for (address, _), host in self._hosts.items() if not host.is_idle}
         )
