@@ -20,7 +20,7 @@ ANY = "*"
 DEFAULT = "default"
 """The key of the preference that holds where no other does."""
 MOST_ITEMS = 100
-"""Of a person's addresses, aliases, tags, preferences and unsubscribes, each."""
+"""Of a person's addresses, aliases, tags and preferences, each."""
 
 _LONGEST_ID = 256
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")

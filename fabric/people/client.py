@@ -1,22 +1,18 @@
 """`fabric.people`."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from msgspec.structs import replace
 
-from reach_fabric.fabric.people.details import Details, decode_details, heirs_of, person_of
+from reach_fabric.fabric.people.details import Details, decode_details, heirs_of
 from reach_fabric.fabric.people.editor import Records, addition, edit, write_of
-from reach_fabric.fabric.people.export import export_of, history_of
-from reach_fabric.fabric.people.reading import Reader
-from reach_fabric.fabric.session import Session
-from reach_fabric.fabric.store.people import Directory, Record, Write
-from reach_fabric.fabric.store.refusals import error_for
+from reach_fabric.fabric.people.export import export_of
+from reach_fabric.fabric.people.lookup import Lookup, checked_id, rejecting
+from reach_fabric.fabric.store.people import Write, repeated_as
 from reach_fabric.protocols.address import PERSON
-from reach_fabric.protocols.errors import Rejected
-from reach_fabric.protocols.people import Change, Person, check_person_id
+from reach_fabric.protocols.people import Person
 from reach_fabric.protocols.wording import clip
 
 if TYPE_CHECKING:
@@ -50,80 +46,12 @@ class _Unknown(Exception):
     """Holds the id."""
 
 
-@contextmanager
-def _rejecting(subject: str = "") -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise Rejected(f"{clip(subject, 100)}: {error}" if subject else str(error)) from None
-
-
-def _checked(person_id: object) -> str:
-    if not isinstance(person_id, str):
-        raise Rejected(f"a person's id is text, not {type(person_id).__name__}")
-    try:
-        return check_person_id(person_id)
-    except ValueError as error:
-        raise Rejected(str(error)) from None
-
-
-class People:
+class People(Lookup):
     """The app's directory. A change is safe to repeat. Bad input is `Rejected`, with nothing changed."""
-
-    def __init__(self, session: Session) -> None:
-        self._session, self._directory = session, Directory(session.store)
-
-    @property
-    def _reader(self) -> Reader:
-        return Reader(self._session.settings)
-
-    def _person(self, person_id: str, record: Record) -> Person:
-        return person_of(person_id, record, self._session.settings)
-
-    def _alias(self, typed: str) -> str:
-        if not isinstance(typed, str):
-            raise Rejected(f"an alias is text, not {type(typed).__name__}")
-        with _rejecting(repr(typed)):
-            return self._reader.alias(typed)
-
-    async def _unknown(self, person_id: str) -> BaseException:
-        return await error_for({"refused": "unknown", "detail": PERSON + person_id}, self._session.store.link)
-
-    async def get(self, person_id: str) -> Person | None:
-        record = await self._directory.read(_checked(person_id))
-        return self._person(person_id, record) if record else None
-
-    async def _require(self, person_id: str) -> Person:
-        if person := await self.get(person_id):
-            return person
-        raise await self._unknown(person_id)
-
-    async def find(self, alias: str) -> Person | None:
-        """By `KIND:value` or `CHANNEL:value`, however it is spelled."""
-        found = await self._directory.find(self._alias(alias))
-        return self._person(*found) if found else None
-
-    async def all(self) -> AsyncIterator[Person]:
-        """Everyone, in no order."""
-        seen = set[str]()
-        async for person_id, record in self._directory.everyone():
-            if person_id not in seen:
-                seen.add(person_id)
-                yield self._person(person_id, record)
-
-    async def count(self) -> int:
-        return await self._directory.count()
-
-    async def history(self, person_id: str) -> list[Change]:
-        """Their latest changes, oldest first."""
-        history = await history_of(self._directory, _checked(person_id))
-        if not history:
-            raise await self._unknown(person_id)
-        return history
 
     async def _edit(self, ids: list[str], plan: Callable[[Records], list[Write]], reason: str) -> bool:
         try:
-            with _rejecting(PERSON + ids[0]):
+            with rejecting(PERSON + ids[0]), repeated_as(lambda: self._edit(ids, plan, reason)):
                 return await edit(self._directory, ids, plan, clip(reason, _LONGEST_REASON))
         except _Unknown as unknown:
             person_id = str(unknown)
@@ -141,11 +69,11 @@ class People:
                 write_of(person_id, records[person_id], change(_details(records, person_id)), unsubscribe)
             ]
 
-        return await self._edit([_checked(person_id)], plan, reason)
+        return await self._edit([checked_id(person_id)], plan, reason)
 
     async def add(self, person_id: str, /, *, reason: str = "", **fields: Unpack[Fields]) -> Person:
         """Make a person, or update one. They stay whatever the config lists."""
-        with _rejecting(PERSON + _checked(person_id)):
+        with rejecting(PERSON + checked_id(person_id)):
             patch = self._reader.fields(fields)
 
         def plan(records: Records) -> list[Write]:
@@ -158,7 +86,7 @@ class People:
 
     async def update(self, person_id: str, /, *, reason: str = "", **fields: Unpack[Fields]) -> Person:
         """Change the fields given. Addresses and preferences change by entry, and aliases are added."""
-        with _rejecting(PERSON + _checked(person_id)):
+        with rejecting(PERSON + checked_id(person_id)):
             patch = self._reader.fields(fields)
         await self._change(person_id, patch.apply, reason, patch.unsubscribed)
         return await self._require(person_id)
@@ -190,7 +118,7 @@ class People:
             taker = _with_alias(replace(taker, addresses=taker.addresses | moved), alias)
             return [write_of(old, records[old], giver.without([alias])), write_of(new, records[new], taker)]
 
-        return await self._edit([_checked(old), _checked(new)], plan, reason)
+        return await self._edit([checked_id(old), checked_id(new)], plan, reason)
 
     async def unsubscribe(
         self, person_id: str, channel: str | None = None, intent: str | None = None, *, reason: str = ""
@@ -207,12 +135,12 @@ class People:
     async def _set_consent(
         self, person_id: str, channel: str | None, intent: str | None, reason: str, *, agrees: bool
     ) -> bool:
-        with _rejecting():
+        with rejecting():
             where, what = self._reader.consent(channel, intent)
         keys, reason = self._with_former(where) if agrees else [where], clip(reason, _LONGEST_REASON)
         return any(
             [
-                await self._directory.set_consent(_checked(person_id), key, what, reason, agrees)
+                await self._directory.set_consent(checked_id(person_id), key, what, reason, agrees)
                 for key in keys
             ]
         )
@@ -237,7 +165,7 @@ class People:
         self, person_id: str, channel: str, address: str | None, reason: str, *, dead: bool
     ) -> bool:
         reader, person = self._reader, await self._require(person_id)
-        with _rejecting(PERSON + person_id):
+        with rejecting(PERSON + person_id):
             key = reader.key(channel)
             channels = [
                 name for name in self._session.settings.address_kinds if key in (name, reader.kinds[name])
@@ -265,11 +193,12 @@ class People:
         """
         from reach_fabric.fabric.people.importing import Import
 
-        return await Import(self._directory, self._reader, path, **options).run()
+        with repeated_as(lambda: self.import_file(path, **options)):
+            return await Import(self._directory, self._reader, path, **options).run()
 
     async def export(self, person_id: str) -> dict[str, Any]:
         """All that is stored about them, as plain JSON values. It reads every task in the store."""
-        record = (await self._directory.records([_checked(person_id)]))[person_id]
+        record = (await self._directory.records([checked_id(person_id)]))[person_id]
         if not record.revision:
             raise await self._unknown(person_id)
         return await export_of(self._directory, self._person(person_id, record), record)
@@ -280,11 +209,12 @@ class People:
         Returns how many messages it found. It reads every task in the store once, for any number of people.
         If it is cut off, call it again.
         """
-        ids = [_checked(person_id) for person_id in person_ids]
+        ids = [checked_id(person_id) for person_id in person_ids]
         for person_id, record in (await self._directory.records(ids)).items():
             if not (record.revision or record.erased):
                 raise await self._unknown(person_id)
-        return await self._directory.erase(ids) if ids else 0
+        with repeated_as(lambda: self.erase(*ids)):
+            return await self._directory.erase(ids) if ids else 0
 
 
 def _details(records: Records, person_id: str) -> Details:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from msgspec import json
 
 from reach_fabric.fabric.people.details import Details, Patch, decode_details
-from reach_fabric.fabric.store.people import Directory, Record, Write
+from reach_fabric.fabric.store.people import MOST_UNSUBSCRIBES, Directory, Record, Write
 from reach_fabric.protocols.people import MOST_ITEMS
 
 Records = Mapping[str, Record]
@@ -20,6 +20,8 @@ def write_of(person_id: str, record: Record, details: Details, unsubscribe: Sequ
             raise ValueError(f"{name}: a person has at most {MOST_ITEMS}")
     write = Write(person_id, record.revision, json.encode(details).decode(), details.bound)
     write.unsubscribe = tuple(entry for entry in unsubscribe if entry not in record.unsubscribed)
+    if write.unsubscribe and len(record.unsubscribed) + len(write.unsubscribe) > MOST_UNSUBSCRIBES:
+        raise ValueError(f"unsubscribed: a person has at most {MOST_UNSUBSCRIBES}")
     write.declared, write.kept = record.declared if record.exists else None, record.kept
     if record.exists and write.details != record.details:
         before = decode_details(record.details)

@@ -1,15 +1,20 @@
 """The directory's operations, typed. lua/ops/people.lua and erase.lua state their contracts."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from reach_fabric.fabric.store.batches import Outage
+from reach_fabric.fabric.store.script import WRITES
 from reach_fabric.fabric.store.store import Store
+from reach_fabric.protocols.errors import Unconfirmed
 
 PAGE = 200
 """People in one operation."""
+MOST_UNSUBSCRIBES = 500
 
 
 class Record(Struct, frozen=True):
@@ -54,9 +59,26 @@ def _record(found: Any) -> Record:
     return msgspec.convert(found, Record) if found else _NOBODY
 
 
+@contextmanager
+def repeated_as(whole: Callable[[], Any]) -> Iterator[None]:
+    """For a change of several operations, of which to repeat the last would not be enough."""
+    try:
+        yield
+    except Unconfirmed as error:
+        error.repeat = whole
+        raise
+
+
 class Directory:
     def __init__(self, store: Store) -> None:
-        self._call = store.call
+        self._store = store
+
+    async def _call(self, *operation: Any) -> Any:
+        verdict = await self._store.link.call(operation)
+        if isinstance(verdict, Outage) and verdict.sent and operation[0] in WRITES:
+            message = f"{verdict.message}, so it is not known whether this was stored. It is safe to repeat."
+            raise Unconfirmed(message, "", lambda: self._call(*operation))
+        return await self._store.check(verdict)
 
     async def read(self, person_id: str) -> Record | None:
         found = await self._call("person", person_id)
@@ -102,7 +124,9 @@ class Directory:
         return int(await self._call("count_people"))
 
     async def set_consent(self, person_id: str, channel: str, intent: str, reason: str, agrees: bool) -> bool:
-        return bool(await self._call("set_consent", person_id, channel, intent, reason, agrees))
+        return bool(
+            await self._call("set_consent", person_id, [channel, intent], reason, agrees, MOST_UNSUBSCRIBES)
+        )
 
     async def set_suppressed(
         self, person_id: str, channel: str, address: str, reason: str, dead: bool

@@ -1,9 +1,15 @@
 """How the config's people and those of run time live together."""
 
+import asyncio
+import random
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+
 import pytest
 import redis
 
-from reach_fabric import ConfigError
+from reach_fabric import ConfigError, Rejected
 from reach_fabric.fabric.store.people import Directory
 from tests.people.conftest import CHANNELS, app_with
 
@@ -140,3 +146,41 @@ async def test_agents_that_join_a_running_app_leave_its_channels_alone(fabric, p
 def test_a_fault_names_its_field_and_rule(listed, fault):
     with pytest.raises(ConfigError, match=fault):
         app_with(listed).plan()
+
+
+async def test_in_any_order_of_changes_an_alias_has_one_owner_and_consent_holds(fabric, people):
+    chance, ids, aliases = random.Random(3), list("abcd"), [f"chat:U{n}" for n in range(6)]
+    unsubscribed, erased, done = set(), set(), Counter()
+
+    async def relist():
+        listed = zip(chance.sample(ids, chance.randrange(5)), chance.sample(aliases, 4), strict=False)
+        await deploy(fabric, app_with({who: {"addresses": {"chat": alias[5:]}} for who, alias in listed}))
+
+    async def add():
+        await people.add(who, addresses={"chat": alias[5:]})
+        erased.discard(who)
+
+    async def unsubscribe():
+        await people.unsubscribe(who)
+        unsubscribed.add(who)
+
+    async def erase():
+        await people.erase(who)
+        unsubscribed.discard(who)
+        erased.add(who)
+
+    for _ in range(300):
+        who, other, alias = chance.choice(ids), chance.choice(ids), chance.choice(aliases)
+        changes = [relist, relist, add, unsubscribe, erase, partial(people.bind, who, alias)]
+        changes += [partial(people.unbind, who, alias), partial(people.rebind, alias, old=who, new=other)]
+        with suppress(Rejected, ConfigError):
+            await changes[place := chance.randrange(len(changes))]()
+            done[place] += 1
+        everyone = [person async for person in people.all()]
+        owners = await asyncio.gather(*map(people.find, aliases))
+        indexed = [(name, owner.id) for name, owner in zip(aliases, owners, strict=True) if owner]
+        assert sorted((name, person.id) for person in everyone for name in person.aliases) == indexed
+        for person in everyone:
+            assert person.id not in erased
+            assert person.is_unsubscribed("chat", None) == (person.id in unsubscribed)
+    assert len(done) == len(changes)

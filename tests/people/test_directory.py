@@ -1,8 +1,12 @@
 import asyncio
+from contextlib import suppress
 
 import pytest
 
-from reach_fabric import Rejected, connect_sync
+from reach_fabric import Rejected, Unconfirmed, connect, connect_sync
+from reach_fabric.fabric.store import link
+from tests.store.proxy import proxy_to
+from tests.support import until
 
 ANN = {"email": "Ann@Example.com", "phone": "0151 23456789", "chat": "U1"}
 
@@ -144,3 +148,22 @@ async def test_the_blocking_client_has_the_whole_directory(fabric):
             assert [blocking.people.find("sms:0151 23456789")] == list(blocking.people.all()) == [ann]
 
     await asyncio.to_thread(use)
+
+
+async def test_a_change_that_redis_did_not_answer_is_unconfirmed_and_can_be_repeated(fabric, monkeypatch):
+    await fabric.people.add("ann")
+    monkeypatch.setattr(link, "PATIENCE", 0.3)
+    async with proxy_to(fabric.redis_url) as proxy, connect(proxy.url) as far:
+        await far.people.count()
+        proxy.swallows_replies = True
+        with pytest.raises(Unconfirmed) as raised:
+            await far.people.unsubscribe("ann")
+        proxy.swallows_replies = False
+
+        async def is_back():
+            with suppress(Rejected):
+                return await far.people.count()
+
+        await until(is_back)
+        await raised.value.repeat()
+    assert [change.kind for change in await fabric.people.history("ann")] == ["added", "unsubscribed"]

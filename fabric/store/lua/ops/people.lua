@@ -1,7 +1,5 @@
 -- Reading and changing the directory. No verdict of an `ops` function says anything of a person, since verdicts are stored.
 
-local MOST_UNSUBSCRIBES = 500
-
 -- person: Replies: their record | false.
 function queries.person(id)
   local record = people.load(id)
@@ -136,12 +134,11 @@ function ops.write_people(writes, reason, needs_room)
 end
 
 -- set_consent: unsubscribe, or with `agrees` undo that, however full Redis is. Replies: whether it changed | a refusal.
-function ops.set_consent(id, channel, intent, reason, agrees)
+function ops.set_consent(id, entry, reason, agrees, most)
+  local channel, intent = unpack(entry)
   local record = people.load_even_if_removed(id)
   if not record then return refuse('unknown', 'person:' .. id) end
-  if not agrees and intent ~= '*' and #(record.unsubscribed or {}) >= MOST_UNSUBSCRIBES then
-    return refuse('unsubscribes', MOST_UNSUBSCRIBES)
-  end
+  if not agrees and intent ~= '*' and #(record.unsubscribed or {}) >= most then return refuse('unsubscribes', most) end
   return people.set_consent(id, channel, intent, reason, agrees)
 end
 
