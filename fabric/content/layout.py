@@ -26,7 +26,7 @@ class TextLayout:
         return self._body_alone()
 
     def beginning(self, length: int) -> str:
-        return beginning(self._joined, length)
+        return beginning(self._joined.lstrip(), length)
 
     def write(self, outline: Outline) -> str:
         return write_text(outline)

@@ -10,7 +10,10 @@ from reach_fabric.fabric.content.phrases import phrases_in
 from reach_fabric.fabric.content.variants import variant_for
 from reach_fabric.protocols.abilities import Abilities, Format
 from reach_fabric.protocols.content import Attachment, Delivery, Message, Question, Reply
+from reach_fabric.protocols.markup.markdown import LONGEST
 from reach_fabric.protocols.markup.outline import Block, Outline, Run
+from reach_fabric.protocols.markup.text import LOOK_AHEAD
+from reach_fabric.protocols.markup.versions import Versions
 
 _UNITS = {"characters": "characters", "bytes": "bytes", "utf16": "UTF-16 units", "sms": "SMS segments"}
 _ROOM_FOR_A_CODE = "W" * 6
@@ -31,7 +34,7 @@ class Shortfall:
 def prepare(delivery: Delivery, channel: str, abilities: Abilities) -> Delivery:
     """What the adapter sends. `text` is always set, and so is each format that the channel shows.
 
-    The one exception is a format that is too long where another that it shows fits: that one is None.
+    The one exception is a format that would be too long where another that it shows is not: it is None.
     """
     if abilities.formats == ("text",) and _is_bare_text(delivery.message, abilities):
         return delivery
@@ -89,7 +92,7 @@ class _Draft:
         self.message = message = variant_for(delivery.message, channel, delivery.language)
         if message.template:
             raise Unfit(f"the template {message.template!r} can no longer be filled in")
-        self._abilities, self._whole_on, self._body = abilities, delivery.whole_on, message.versions
+        self._abilities, self._whole_on = abilities, delivery.whole_on
         self._phrases = phrases = phrases_in(message.language or delivery.language)
         self.title = message.title if abilities.title else None
         self._heading = [] if abilities.title else heading(message.title)
@@ -99,24 +102,27 @@ class _Draft:
 
     def whole(self, formats: Sequence[Format]) -> dict[Format, str]:
         """Those of the formats in which all of it fits."""
-        footer = self._links + self._answering
-        bodies = {name: self._layout(name, []).whole(footer) for name in formats}
+        footer, body = self._links + self._answering, self.message.versions
+        if body.is_huge_text and ("text" in formats or 0 < most_characters(self._abilities) <= LONGEST):
+            formats = [name for name in formats if name == "text" or getattr(body, name)]
+        bodies = {name: LAYOUTS[name](self._heading, body, []).whole(footer) for name in formats}
         return {name: body for name, body in bodies.items() if fits(body, self._abilities)}
 
     def cut(self, formats: Sequence[Format]) -> dict[Format, str]:
         """Links are kept if they leave room for some of the body. The ways to answer always are."""
-        phrases = self._phrases
+        phrases, body = self._phrases, self.message.versions
+        if body.is_huge_text:
+            body = Versions(body.as_text().lstrip()[: most_characters(self._abilities) + LOOK_AHEAD])
         notice = [Block([Run(phrases.whole_on.format(self._whole_on) if self._whole_on else phrases.cut)])]
         for cuttable, kept in ([], self._links), (self._links, []):
             footer = notice + kept + self._answering
-            bodies = {name: self._longest(self._layout(name, cuttable), footer) for name in formats}
+            bodies = {
+                name: self._longest(LAYOUTS[name](self._heading, body, cuttable), footer) for name in formats
+            }
             if any(bodies.values()):
                 return {name: body for name, body in bodies.items() if body}
         what = "its choices and the ways to answer leave" if self._answering else "a notice of the cut leaves"
         raise Unfit(f"{what} no room for its text within {_limit(self._abilities)}")
-
-    def _layout(self, name: Format, after: Outline) -> TextLayout:
-        return LAYOUTS[name](self._heading, self._body, after)
 
     def _longest(self, layout: TextLayout, footer: Outline) -> str:
         """The longest beginning that fits, with the footer. Nothing if none of the body does."""

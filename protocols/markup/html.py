@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from html import escape, unescape
 
-from reach_fabric.protocols.markup.text import beginning
+from reach_fabric.protocols.markup.text import LOOK_AHEAD, beginning
 
 MOST_TAGS = 40_000
 DEEPEST = 100
@@ -85,7 +85,7 @@ def beginning_of_html(pieces: list[str], length: int) -> str:
     kept, open_tags, has_words = list[str](), list[str](), False
     for place, piece in enumerate(pieces):
         if place % 2 == 0:
-            words = unescape(piece)
+            words = unescape(piece[: len("&quot;") * (length + LOOK_AHEAD)])
             shown = beginning(words, length)
             kept.append(escape(shown, quote=False))
             has_words = has_words or bool(shown.strip())

@@ -7,6 +7,8 @@ from html import escape
 from itertools import pairwise
 
 NO_BREAK_SPACE = "\xa0"
+LOOK_AHEAD = 8192
+"""Characters past a cut that can bear on where it falls."""
 
 # It has no login, which can disguise its host, and ends at what no address holds or at CJK punctuation.
 _ADDRESS = re.compile(
@@ -59,8 +61,8 @@ def beginning(text: str, length: int) -> str:
     if len(text) <= length:
         return text
     end = length
-    # Half an address would lead somewhere else. The margin shows an address that has only just begun.
-    for start, stop in addresses_in(text[: length + 8192]):
+    # Half an address would lead somewhere else.
+    for start, stop in addresses_in(text[: length + LOOK_AHEAD]):
         if start < end < stop:
             return text[:start].rstrip()
     if _is_in_word(text[end]):

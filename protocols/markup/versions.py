@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from reach_fabric.protocols.markup import html as safe_html
 from reach_fabric.protocols.markup import outline
-from reach_fabric.protocols.markup.markdown import render
+from reach_fabric.protocols.markup.markdown import LONGEST, render
 from reach_fabric.protocols.markup.outline import Block, Outline, Run
 from reach_fabric.protocols.markup.text import as_html
 from reach_fabric.protocols.markup.writing import text_as_markdown, write_markdown, write_text
@@ -41,6 +41,11 @@ class Versions:
         if marked_up is None:
             return [Block([Run(self._source)])] if self._source else []
         return marked_up
+
+    @property
+    def is_huge_text(self) -> bool:
+        """Whether it is only text, and so long that the other versions are not worth deriving."""
+        return not self.html and len(self.markdown or self._source) > LONGEST
 
     @property
     def _source(self) -> str:

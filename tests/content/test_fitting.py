@@ -88,6 +88,18 @@ def test_a_plainer_format_that_fits_is_better_than_a_cut():
     assert (delivery.cut, delivery.message.text, delivery.message.html) == (False, "<" * 30, None)
 
 
+def test_a_huge_text_is_not_written_out_three_times():
+    text = "* " * 300_000
+    whole, cut = sent(text, formats=ALL), sent(text, formats=("html",), size=40)
+    assert (whole.cut, whole.message.text, whole.message.markdown, whole.message.html) == (
+        False,
+        text,
+        None,
+        None,
+    )
+    assert (cut.cut, cut.message.html) == (True, "<p>* * * * * *</p><p>(Cut to fit.)</p>\n")
+
+
 def test_a_title_that_cannot_travel_apart_leads_the_body_and_counts():
     message = sent(Message("body", title="*News*"), title=False, formats=ALL).message
     assert (message.title, message.text, message.markdown) == (
