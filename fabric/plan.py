@@ -56,6 +56,12 @@ class Plan:
         """Each use of an address: what it is for, the address, and whether a topic will do."""
         uses = [(f"agent {a.name} hands off to", to, False) for a in self.hosted for to in a.policy.handoff]
         uses += [("alerts.to names", to, True) for to in self.settings.alerts.to]
+        uses += [
+            (f"agent {a.name} subscribes to", topic.removeprefix(TOPIC), False)
+            for a in self.hosted
+            for topic in a.policy.subscribes
+            if topic.startswith(TOPIC + CHANNEL)
+        ]
         return uses + [(f"schedule {s.name} sends to", s.envelope.to, True) for s in self.schedules]
 
     def _check_addresses(self, known: set[str]) -> None:
@@ -118,5 +124,10 @@ def tool_of(agent: Agent[Any, Any]) -> str | None:
     if address == ROUTER:
         return None
     return describe(
-        address, agent.description, agent.signature.parameter, agent.target.payload, bool(agent.state)
+        address,
+        agent.description,
+        agent.signature.parameter,
+        agent.target.payload,
+        bool(agent.state),
+        agent.target.result,
     )

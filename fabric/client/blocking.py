@@ -10,6 +10,7 @@ from typing import Any, Generic, Self, TypeVar, Unpack, overload
 from reach_fabric.fabric.agent import Agent
 from reach_fabric.fabric.client.blocking_inbox import SyncInbox
 from reach_fabric.fabric.client.blocking_people import SyncPeople
+from reach_fabric.fabric.client.blocking_replies import SyncReplies
 from reach_fabric.fabric.client.connect import connect
 from reach_fabric.fabric.client.fabric import Fabric
 from reach_fabric.fabric.client.reports import DeliveryReport
@@ -79,6 +80,7 @@ class SyncFabric:
         self._line: _Line | None = _Line(redis_url, app)
         self.redis_url = self._line.fabric.redis_url
         self.people, self.inbox = SyncPeople(self), SyncInbox(self)
+        self.replies = SyncReplies(self)
 
     def __enter__(self) -> Self:
         return self

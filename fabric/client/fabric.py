@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 from reach_fabric.fabric.agent import Agent
 from reach_fabric.fabric.client.inbox import Inbox
@@ -23,6 +23,9 @@ from reach_fabric.protocols.identity import random_id
 from reach_fabric.protocols.limits import Replicas
 from reach_fabric.protocols.options import Options, check_count, check_text
 
+if TYPE_CHECKING:
+    from reach_fabric.fabric.replies.client import Replies
+
 P = TypeVar("P")
 R = TypeVar("R")
 
@@ -31,7 +34,7 @@ class Fabric(Sender):
     """Made by `app.run()`, `app.test()` or `connect()`."""
 
     def __init__(self, session: Session, agents: Mapping[str, Agent[Any, Any]] | None = None) -> None:
-        self._session = session
+        self._session, self._agents = session, agents or {}
         # Where the agent is at hand, a payload sent to its name is checked before it is stored.
         self._named = {
             name: replace(agent.target, result=plain_json("the result"))
@@ -52,6 +55,14 @@ class Fabric(Sender):
     def inbox(self) -> Inbox:
         """People's in-app messages."""
         return Inbox(self._session)
+
+    @property
+    def replies(self) -> "Replies":
+        """People's open questions, and a way in for what they answer and write on your own pages."""
+        from reach_fabric.fabric.replies.answering import results_of
+        from reach_fabric.fabric.replies.client import Replies
+
+        return Replies(self._session, results_of(self._agents.values()))
 
     @overload
     async def tell(self, address: Agent[P, Any], payload: P, **options: Unpack[Options]) -> None: ...

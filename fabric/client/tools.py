@@ -30,6 +30,8 @@ class Description(msgspec.Struct):
     wrapped_in: str | None
     """The one argument that carries a payload which is not an object."""
     keyed: bool
+    result: dict[str, Any] | None = None
+    """The schema that a person's answer must fit, should a task be handed to one."""
 
 
 def tool_name(address: str) -> str:
@@ -40,7 +42,14 @@ def tool_name(address: str) -> str:
     return f"{name[: _LONGEST_NAME - 7]}_{derived_id(address)[:6]}"
 
 
-def describe(address: str, description: str, parameter: str, payload: Codec[Any], keyed: bool) -> str:
+def describe(
+    address: str,
+    description: str,
+    parameter: str,
+    payload: Codec[Any],
+    keyed: bool,
+    result: Codec[Any] | None = None,
+) -> str:
     """Both providers need an object at the top of the schema."""
     schema, wrapped_in = payload.schema(), None
     if schema.get("type") == "null":
@@ -49,7 +58,15 @@ def describe(address: str, description: str, parameter: str, payload: Codec[Any]
         definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
         shape = {"properties": {parameter: schema}, "required": [parameter], "additionalProperties": False}
         schema, wrapped_in = {"type": "object", **shape, **definitions}, parameter
-    described = Description(tool_name(address), address, description, schema, wrapped_in, keyed)
+    described = Description(
+        tool_name(address),
+        address,
+        description,
+        schema,
+        wrapped_in,
+        keyed,
+        result.schema() if result else None,
+    )
     return msgspec.json.encode(described).decode()
 
 
