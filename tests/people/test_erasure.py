@@ -3,9 +3,10 @@ import json
 
 import pytest
 import redis
+from pydantic import BaseModel
 
 from reach_fabric import Message, Question, Rejected
-from tests.people.conftest import app_with
+from tests.people.conftest import CHANNELS, app_with
 from tests.support import events_of, failure_of
 
 # Every trace of this person holds this word.
@@ -112,3 +113,38 @@ async def test_a_task_that_was_handed_to_an_erased_person_goes_on_down_its_chain
     await fabric.people.erase(ID)
     assert await task.result(5) == "the job, done"
     assert keys_that_hold(f"{MARK}@", fabric.redis_url) == {}
+
+
+class Notes(BaseModel):
+    said: list[str] = []
+
+
+async def test_what_they_wrote_and_what_an_agent_keeps_under_their_id_goes_too(reach):
+    channels = {**CHANNELS, "inbox": {"type": "inbox"}}
+    app = app_with({ID: PROFILE, "bo": {}}, channels)
+
+    async def shout(text: str) -> str:
+        return text.upper() + text
+
+    @app.agent(subscribes="channel:inbox", state=Notes)
+    async def desk(ctx, text: str) -> str:
+        ctx.state.said.append(text)
+        ctx.progress(await ctx.step(shout, text))
+        if "wait" in text:
+            await ctx.ask(ctx.sender, Question(f"Really, {text}?"))
+        ctx.tell(ctx.sender, Message(f"you said {text}", channels=["inbox"]))
+        return text
+
+    fabric = await reach(app)
+    for person, text in [("bo", "hello"), (ID, f"I am {MARK}"), (ID, f"wait for {MARK}")]:
+        await fabric.replies.write(person, text)
+        await fabric.settle()
+    export = await fabric.people.export(ID)
+    assert export["state"] == {"desk": {"said": [f"I am {MARK}"]}}
+    assert f"you said I am {MARK}" in json.dumps(export["inbox"])
+
+    await fabric.people.erase(ID)
+    await fabric.settle()
+    assert keys_that_hold(MARK, fabric.redis_url) == {}
+    assert (await fabric.state(desk, "bo")).said == ["hello"]
+    assert (await fabric.overview()).open == 0

@@ -3,6 +3,28 @@
 
 local NOBODY, ERASED = 'person:', 'its person was erased'
 
+-- An agent that subscribes to a channel gets each person's messages under their id, so that key's state is about them.
+local function states_by_person()
+  local keys = {}
+  for _, address in ipairs(call('HKEYS', prefix .. 'addresses')) do
+    for _, agent in ipairs(string.find(address, '^topic:channel:') and addresses.spec(address).subscribers or {}) do
+      keys[agent] = prefix .. 'state:' .. agent
+    end
+  end
+  return keys
+end
+
+personal.state = {
+  export = function(id)
+    local found = {}
+    for agent, key in pairs(states_by_person()) do found[agent] = call('HGET', key, id) or nil end
+    return next(found) and found
+  end,
+  erase = function(id)
+    for _, key in pairs(states_by_person()) do call('HDEL', key, id) end
+  end,
+}
+
 -- person_holdings: Replies: {{name, what is kept under it}...}.
 function queries.person_holdings(id)
   local found = {}
@@ -17,11 +39,12 @@ local function id_in(address)
   return address and string.match(address, '^person:([^/]+)')
 end
 
--- What the router asked for is reached from the router's task, which must be stopped first.
+-- What the router asked for, and a subscriber's copy, are reached from their parent, which must be stopped first.
 local function is_mail_of(task, wanted)
   if wanted[id_in(task.to) or false] then return not task.own end
   local parent = task.parent and load_task(task.parent)
-  return wanted[id_in(task.sender) or false] and not (parent and parent.to == task.sender)
+  return wanted[id_in(task.sender) or false]
+    and not (parent and (parent.to == task.sender or parent.sender == task.sender))
 end
 
 local function each_mail(cursor, wanted, visit)
@@ -33,12 +56,16 @@ local function each_mail(cursor, wanted, visit)
   return page[1]
 end
 
--- The subtasks that hold the same words: all of the router's, and an agent's steps.
-local function parts_of(task, wanted)
-  local parts = {}
+-- The subtasks that hold the same words: the router's, and the steps of an agent that the person wrote to.
+local function parts_of(task, wanted, parts)
+  local is_theirs = wanted[id_in(task.sender) or false]
   for _, id in ipairs(task.children and call('LRANGE', prefix .. 'children:' .. task.id, 0, -1) or {}) do
     local child = load_task(id)
-    if child and (wanted[id_in(child.sender) or false] or child.own and not task.hop) then parts[#parts + 1] = child end
+    local asker = child and id_in(child.sender)
+    if asker and wanted[asker] or is_theirs and child and (asker or child.own) then
+      parts[#parts + 1] = child
+      parts_of(child, wanted, parts)
+    end
   end
   return parts
 end
@@ -55,7 +82,7 @@ function queries.person_mail(cursor, id)
   local found, wanted = {}, {[id] = true}
   local next_cursor = each_mail(cursor, wanted, function(task)
     found[#found + 1] = exported(task)
-    for _, part in ipairs(parts_of(task, wanted)) do
+    for _, part in ipairs(parts_of(task, wanted, {})) do
       if not part.own then found[#found + 1] = exported(part) end
     end
   end)
@@ -106,7 +133,7 @@ function ops.erase_mail(cursor, ids)
   local wanted, count = {}, 0
   for _, id in ipairs(ids) do wanted[id] = true end
   local next_cursor = each_mail(cursor, wanted, function(task)
-    local parts = parts_of(task, wanted)
+    local parts = parts_of(task, wanted, {})
     if task.ended or not task.hop or wanted[id_in(task.sender) or false] then blank(task, wanted) end
     for _, part in ipairs(parts) do blank(part, wanted) end
     count = count + 1
