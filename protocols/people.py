@@ -51,6 +51,17 @@ def _zones() -> dict[str, str]:
     return {name.casefold(): name for name in zoneinfo.available_timezones() - {"localtime", "Factory"}}
 
 
+def spell_timezone(name: str) -> str:
+    folded = "_".join(name.casefold().split()).replace("_/", "/").replace("/_", "/")
+    if folded in _FIXED_ZONES:
+        raise ValueError(f"{name!r} has no summer time. Name a place, such as {_FIXED_ZONES[folded]}")
+    if folded in _zones():
+        return _zones()[folded]
+    places = [zone for key, zone in _zones().items() if key.endswith(f"/{folded}")]
+    nearest = f"Did you mean {min(places)!r}?" if places else suggest(name, _zones().values())
+    raise ValueError(f"{name!r} is not an IANA time zone, as Europe/Berlin is. {nearest}")
+
+
 def _on_one_line(text: str) -> str:
     line = " ".join(text.split())
     if _CONTROL.search(line):
@@ -82,24 +93,12 @@ class Profile(Section):
     """Further names, as `kind:value`, to which nothing is sent."""
     preferences: dict[_Short, _Words | None] = Field(default={}, max_length=MOST_ITEMS)
     """Channels, the best first, by `INTENT`, `PRIORITY`, `INTENT/PRIORITY` or `default`."""
-    timezone: _Short | None = None
+    timezone: Annotated[_Short, AfterValidator(spell_timezone)] | None = None
     language: Language | None = None
     tags: _Words = ()
     test: bool = False
     unsubscribed: _Words = ()
     """Each is `all`, `CHANNEL`, `CHANNEL/INTENT` or `*/INTENT`."""
-
-    @field_validator("timezone")
-    @classmethod
-    def _spell_timezone(cls, name: str) -> str:
-        folded = "_".join(name.casefold().split()).replace("_/", "/").replace("/_", "/")
-        if folded in _FIXED_ZONES:
-            raise ValueError(f"{name!r} has no summer time. Name a place, such as {_FIXED_ZONES[folded]}")
-        if folded in _zones():
-            return _zones()[folded]
-        places = [zone for key, zone in _zones().items() if key.endswith(f"/{folded}")]
-        nearest = f"Did you mean {min(places)!r}?" if places else suggest(name, _zones().values())
-        raise ValueError(f"{name!r} is not an IANA time zone, as Europe/Berlin is. {nearest}")
 
     @field_validator("tags")
     @classmethod
