@@ -15,6 +15,7 @@ from reach_fabric.protocols.alerts import Alerts
 from reach_fabric.protocols.callbacks import Callbacks
 from reach_fabric.protocols.limits import Limits, Rate
 from reach_fabric.protocols.people import PersonId, Profile, Region
+from reach_fabric.protocols.policy import Policy
 from reach_fabric.protocols.section import Name, Section, Text, fold_case, validate_section
 from reach_fabric.protocols.templates import Templates
 
@@ -50,6 +51,7 @@ class Config(Section):
     alerts: Alerts = Alerts()
     environment: Environment = "production"
     """In `test`, every message is treated as test-only."""
+    policy: Policy = Policy()
     durability: Annotated[Literal["strict", "relaxed"], BeforeValidator(fold_case)] = "strict"
     """`relaxed` accepts a Redis that has neither `appendfsync always` nor a replica."""
 

@@ -14,6 +14,7 @@ from reach_fabric.protocols.callbacks import Callbacks
 from reach_fabric.protocols.config import Config
 from reach_fabric.protocols.identity import derived_id
 from reach_fabric.protocols.limits import Limits, Rate
+from reach_fabric.protocols.policy import Policy
 from reach_fabric.protocols.templates import Templates
 
 _OF_AGENTS = ("limits", "rates", "relaxed", "trace_ui")
@@ -28,6 +29,7 @@ class Settings(BaseModel, frozen=True):
     callbacks: Callbacks = Callbacks()
     alerts: Alerts = Alerts()
     environment: Environment = "production"
+    policy: Policy = Policy()
     relaxed: bool = False
     trace_ui: str | None = None
     """Where people read the app's traces."""

@@ -55,6 +55,6 @@ end
 -- A person's mail is ordered per priority, whatever its key.
 function addresses.mailbox_name(task)
   local lane = task.key
-  if addresses.queue_name(task.to) == ROUTER then lane = task.priority or 'normal' end
+  if addresses.queue_name(task.to) == ROUTER then lane = (task.priority or 'normal') .. (task.on_hold and '/held' or '') end
   return lane and task.to .. '/' .. lane
 end
