@@ -28,6 +28,10 @@ class _FromSomeone:
     person: str | None = None
     """Their id, in place of an address, on a channel that knows it."""
 
+    def __post_init__(self) -> None:
+        if not self.id:
+            raise ValueError("it needs an id, or it would be taken for a repeat of the next one with none")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Inbound(_FromSomeone):

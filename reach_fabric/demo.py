@@ -1,7 +1,7 @@
 """Review a folder of files with three agents, kill one of them midway, and lose nothing.
 
 A planner hands each file to a reviewer. What is not Python goes down the reviewer's handoff chain to a
-backup, and what the backup cannot read either is reported to a person.
+backup, and what the backup cannot read either goes to a person, whose answer is its result.
 """
 
 import ast
@@ -9,7 +9,7 @@ import asyncio
 import os
 import signal
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Literal
 
@@ -41,7 +41,8 @@ class Function(BaseModel):
 
 class Finding(BaseModel):
     path: str
-    read_as: Literal["python", "text", "unreadable"]
+    read_as: Literal["python", "text", "described", "unreadable"]
+    description: str = ""
     lines: int = 0
     functions: list[Function] = []
 
@@ -67,7 +68,7 @@ def backup(ctx: Context, path: str) -> Finding:
         raise Permanent("not text either") from None
 
 
-@app.agent(replicas=2, concurrency=1, handoff=[backup, "channel:console"])
+@app.agent(replicas=2, concurrency=1, handoff=[backup, "person:you"])
 def reviewer(ctx: Context, path: str) -> Finding:
     """Measure the functions of a Python file."""
     ctx.progress("reading", path=path, pid=os.getpid())
@@ -108,19 +109,48 @@ async def planner(ctx: Context, paths: list[str]) -> list[Finding]:
 
 
 async def review_with_a_kill(
-    fabric: Fabric, paths: list[str], on_event: Callable[[Event], None], on_kill: Callable[[int], None]
+    fabric: Fabric,
+    paths: list[str],
+    on_event: Callable[[Event], None],
+    on_kill: Callable[[int], None],
+    describe: Callable[[str], Awaitable[str]],
 ) -> Task[list[Finding]]:
-    """Follow the whole tree's events, and kill the reviewer that starts on the file a third of the way in."""
+    """Follow the whole tree's events, and kill the reviewer that starts on the file a third of the way in.
+
+    Once the agents are done, the person is asked to `describe` each file that they could not read.
+    """
     task = await fabric.submit(planner, paths)
-    readings = 0
+    readings, left = 0, len(paths)
+    with_agents: dict[str, str] = {}
+    with_person: dict[str, str] = {}
     async for event in task.events(tree=True):
         on_event(event)
         if event.agent == reviewer.name and event.kind == "progress":
+            with_agents[event.task_id] = event.data["path"]
             readings += 1
             if readings == len(paths) // 3 + 1:
                 os.kill(event.data["pid"], signal.SIGKILL)
                 on_kill(event.data["pid"])
+        is_handed = event.kind == "handoff" and event.data["to"] == "person:you"
+        if event.task_id in with_agents and (is_handed or event.kind in ("result", "failure")):
+            path, left = with_agents.pop(event.task_id), left - 1
+            with_person |= {event.task_id: path} if is_handed else {}
+            if not left:
+                await answer_as_you(fabric, with_person, describe)
     return task
+
+
+async def answer_as_you(
+    fabric: Fabric, paths: dict[str, str], describe: Callable[[str], Awaitable[str]]
+) -> None:
+    """`paths` has the file of each task that was handed to the person."""
+    while paths:
+        await asyncio.sleep(0.05)
+        for question in await fabric.replies.open("you"):
+            path = paths.pop(question.task_id)
+            words = await describe(path)
+            answer = Finding(path=path, read_as="described", description=words) if words else "fail"
+            await fabric.replies.answer("you", question.code, answer, channel="console")
 
 
 def files_in(folder: Path) -> list[str]:

@@ -14,6 +14,7 @@ from reach_fabric.fabric.host.journal import Journal, current_step
 from reach_fabric.fabric.host.reporter import Reporter
 from reach_fabric.fabric.host.steps import run_step
 from reach_fabric.fabric.host.subtask import Subtask
+from reach_fabric.fabric.people.lookup import Lookup
 from reach_fabric.fabric.store.records import HandoffRecord
 from reach_fabric.fabric.target import plain_json
 from reach_fabric.protocols.address import is_for_people
@@ -87,6 +88,11 @@ class Context(Sender, Generic[S_co]):
     def handoffs(self) -> tuple[HandoffRecord, ...]:
         """Who had this task before, why each gave it up, and their last progress; the earliest first."""
         return self._attempt.past.handoffs
+
+    @property
+    def people(self) -> Lookup:
+        """The directory, to read. It is as it is now, also on a rerun."""
+        return Lookup(self._session)
 
     @property
     def limits(self) -> Limits:

@@ -76,7 +76,7 @@ class Form:
         if not words:
             raise Unfitting("The answer is empty.")
         if shape := self.shape:
-            is_prose = self.schema is not None and self.schema.get("type") == "string"
+            is_prose = [field.kind for field in shape.fields] == ["string"]
             return Given(text=words, value=shape.from_text(words if is_prose else the_point(words, name)))
         return Given(text=words)
 

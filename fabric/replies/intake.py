@@ -6,6 +6,7 @@ from typing import Literal
 
 from reach_fabric.fabric.client.sender import make_request
 from reach_fabric.fabric.people.client import People
+from reach_fabric.fabric.people.editor import addition
 from reach_fabric.fabric.people.reading import Reader
 from reach_fabric.fabric.replies import notes
 from reach_fabric.fabric.replies.answering import Answering, Closed, Given, Results, choice_in, choices_of
@@ -14,6 +15,7 @@ from reach_fabric.fabric.replies.matching import Named, Unnamed, match
 from reach_fabric.fabric.replies.reading import Typed, read
 from reach_fabric.fabric.replies.shapes import Unfitting
 from reach_fabric.fabric.session import Session
+from reach_fabric.fabric.store.people import Directory
 from reach_fabric.fabric.store.questions import Clues, QuestionRecord, Survey, thread_clue
 from reach_fabric.fabric.target import target_named
 from reach_fabric.protocols.address import CHANNEL, PERSON, inbound_topic, reply_address
@@ -48,7 +50,7 @@ class Intake:
         if len(item.text) > LONGEST_TEXT:
             raise Rejected(f"a message from a person has at most {LONGEST_TEXT:,} characters")
         text = without_links(clip(item.text, LONGEST_TEXT))
-        typed = read(text)
+        typed = read(text, is_mail=self._session.settings.address_kinds.get(channel) == "email")
         clues.codes, clues.quoted_codes = typed.codes, typed.quoted_codes
         clues.thread = thread_clue(channel, item.thread) if item.thread else None
         return await (await self._turn(item, person, clues)).write(typed, text)
@@ -115,7 +117,7 @@ class _Turn:
                 self._to_named(found) if isinstance(found, Named) else self._to_unnamed(found, typed)
             )
         if taken is None and self.survey.subscribed:
-            taken = await self._pass_on(typed.words or whole)
+            taken = await self._pass_on(whole)
         return taken or await self._done("ignored", notes.NO_SUCH_CODE if typed.has_marked_code else None)
 
     async def _change_consent(self, typed: Typed) -> Taken | None:
@@ -190,21 +192,18 @@ class _Turn:
         return "passed on"
 
     async def _enrol(self) -> Person | None:
-        channel = self.clues.channel
+        """Unlike `people.add`, it gets in when Redis is full. Of two first messages, one makes them."""
+        channel, directory, guest = (
+            self.clues.channel,
+            Directory(self.session.store),
+            f"{GUEST}-{random_id()[:16]}",
+        )
         if not _alias(self.session, channel, self.address):
             return None
-        try:
-            return await self.people.add(
-                f"{GUEST}-{random_id()[:16]}",
-                addresses={channel: self.address},
-                tags=[GUEST],
-                reason="they wrote",
-            )
-        except Rejected:
-            # Another message of theirs may have come first.
-            if person := await _find(self.session, channel, self.address):
-                return person
-            raise
+        patch = Reader(self.session.settings).fields({"addresses": {channel: self.address}, "tags": [GUEST]})
+        write = addition(guest, (await directory.records([guest]))[guest], patch)
+        await directory.write([write], "they wrote", needs_room=False)
+        return await _find(self.session, channel, self.address)
 
     async def _done(self, taken: Taken, note: str | None = None) -> Taken:
         envelope, channel = None, self.clues.channel

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from reach_fabric.fabric.replies.reading import Typed
 from reach_fabric.fabric.store.questions import QuestionRecord, Survey
 
-_DAY_MS = 86_400_000
-
 
 @dataclass(frozen=True)
 class Named:
@@ -41,7 +39,7 @@ def match(typed: Typed, survey: Survey, channel: str, in_a_thread: bool) -> Name
 
     asked_here = [question for question in survey.recent if question.on(channel)]
     still_open = [question for question in asked_here if not question.closed]
-    candidates = still_open + [question for question in asked_here if _lingers(question, survey.now)]
+    candidates = still_open + [question for question in asked_here if _lingers(question)]
     points_elsewhere = in_a_thread or has_stray_code or bool(typed.quoted_codes)
     if len(candidates) != 1 or survey.has_more or points_elsewhere:
         return Unnamed(candidates)
@@ -52,8 +50,6 @@ def match(typed: Typed, survey: Survey, channel: str, in_a_thread: bool) -> Name
     return Unnamed(candidates, is_sure=sent is not None and not only.talked and not overlapped)
 
 
-def _lingers(question: QuestionRecord, now: int) -> bool:
+def _lingers(question: QuestionRecord) -> bool:
     """It is over, but they may not know."""
-    if question.closed in (None, "answered") or question.talked:
-        return False
-    return now - question.closed_at < _DAY_MS
+    return question.closed not in (None, "answered") and not question.talked

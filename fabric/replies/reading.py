@@ -66,11 +66,13 @@ class Typed:
         return _gist(self.words) in _STARTS
 
 
-def read(text: str) -> Typed:
-    own, quoted = _split_quote(text.replace("\0", "").splitlines())
-    words = "\n".join(own).strip()
-    codes, quoted_codes = _codes(_ANY_CODE, words), _codes(_MARKED_CODE, "\n".join(quoted))
-    return Typed(words, codes, _MARKED_CODE.search(words) is not None, quoted_codes)
+def read(text: str, *, is_mail: bool = True) -> Typed:
+    """Outside mail, what looks like a quote is the writer's own unless it holds a question's code."""
+    text = text.replace("\0", "")
+    own, quoted = _split_quote(text.splitlines())
+    quoted_codes = _codes(_MARKED_CODE, "\n".join(quoted))
+    words = ("\n".join(own) if is_mail or quoted_codes else text).strip()
+    return Typed(words, _codes(_ANY_CODE, words), _MARKED_CODE.search(words) is not None, quoted_codes)
 
 
 def _codes(pattern: re.Pattern[str], text: str) -> tuple[str, ...]:
@@ -131,8 +133,8 @@ def _loosen(text: str) -> str:
 
 
 def the_point(words: str, name: str = "") -> str:
-    """A letter without its greeting, its sign-off and its writer's name."""
-    lines = [line.strip() for line in words.splitlines() if line.strip()]
+    """A letter without its quotes, its greeting, its sign-off and its writer's name."""
+    lines = [line.strip() for line in _split_quote(words.splitlines())[0] if line.strip()]
     if len(lines) > 1 and _GREETING.fullmatch(lines[0]):
         del lines[0]
     closing = next((place for place, line in enumerate(lines) if place and _SIGN_OFF.fullmatch(line)), None)

@@ -61,7 +61,6 @@ class Clues(Struct, omit_defaults=True):
 class Survey(Struct):
     """It holds only questions that were put to this person, or to the channel as a whole."""
 
-    now: int
     is_repeat: bool = False
     subscribed: bool = False
     codes: list[QuestionRecord] = []
@@ -69,6 +68,7 @@ class Survey(Struct):
     pointed: QuestionRecord | None = None
     """The question of the thread or the button."""
     recent: list[QuestionRecord] = []
+    """The person's that are open, or were closed in the last day."""
     has_more: bool = False
 
 

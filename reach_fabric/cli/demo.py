@@ -1,5 +1,6 @@
 """`reach demo`: runs the example in `reach_fabric.demo` and shows what happens."""
 
+import asyncio
 import os
 import sys
 import tempfile
@@ -15,10 +16,11 @@ from reach_fabric.cli.trace import print_link, print_tree
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.events import Event
 from reach_fabric.protocols.limits import Limits
-from reach_fabric.protocols.wording import inert
+from reach_fabric.protocols.wording import clip, inert
 
 _MOST_FILES = Limits().tasks // 4
-_KNOTTIEST = 5
+_KNOTTIEST, _MOST_TYPED = 5, 3
+_SCRIPTED = "not meant for reading"
 
 
 class _Narrator:
@@ -26,7 +28,7 @@ class _Narrator:
         self._bar, self._job = bar, bar.add_task("reviewing", total=len(paths))
         self._base, self._total = os.path.commonpath([str(Path(path).parent) for path in paths]), len(paths)
         self._files: dict[str, str] = {}
-        self._ended = 0
+        self._ended = self._asked = 0
         self.killed: int | None = None
 
     def short(self, path: str) -> str:
@@ -51,18 +53,45 @@ class _Narrator:
         self.killed = pid
         out.print(f"kill -9 {pid}: a reviewer dies", style="bold red")
 
+    async def describe(self, path: str) -> str:
+        """The person's answer: typed for the first few files if there is a terminal, else scripted."""
+        self._bar.stop()
+        self._asked += 1
+        question = f"No agent can read {self.short(path)}. What is it?"
+        if self._asked <= _MOST_TYPED and sys.stdin is not None and sys.stdin.isatty() and out.is_terminal:
+            # What the console's actor prints takes a moment to show, and would cut into the prompt.
+            await asyncio.sleep(0.5)
+            out.print(f"{question} (Enter alone fails it) ", style="bold", end="")
+            return await _typed_line()
+        out.print(f"{question} Scripted answer: {_SCRIPTED}", style="bold")
+        return _SCRIPTED
+
+
+async def _typed_line() -> str:
+    """With no thread, which would hold up Ctrl-C."""
+    loop, is_ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sys.stdin, is_ready.set)
+    try:
+        await is_ready.wait()
+    finally:
+        loop.remove_reader(sys.stdin)
+    return clip(sys.stdin.readline().strip(), 1000)
+
 
 def _print_report(findings: list[demo.Finding], narrator: _Narrator) -> None:
     kinds = Counter(finding.read_as for finding in findings)
     functions = [(function, finding.path) for finding in findings for function in finding.functions]
     out.print("\nReport", style="bold")
     out.print(
-        f"{kinds['python']} Python files, {kinds['text']} read as text, {kinds['unreadable']} unreadable"
+        f"{kinds['python']} Python files, {kinds['text']} read as text, "
+        f"{kinds['described']} described by you, {kinds['unreadable']} unreadable"
     )
     out.print(
         f"{sum(finding.lines for finding in findings):,} lines and {len(functions):,} functions, "
         f"{sum(function.documented for function, _ in functions):,} of them documented"
     )
+    for finding in [finding for finding in findings if finding.description][:_MOST_TYPED]:
+        out.print(f"  {narrator.short(finding.path)}: {inert(finding.description)}")
     for function, path in sorted(functions, key=lambda found: -found[0].branches)[:_KNOTTIEST]:
         out.print(
             f"  {function.branches:3} branches  {function.name}  {narrator.short(path)}:{function.line}"
@@ -84,7 +113,9 @@ async def run_demo(folder: Path | None, as_json: bool) -> int:
             columns = *Progress.get_default_columns()[:2], MofNCompleteColumn()
             with Progress(*columns, console=out, disable=not out.is_terminal) as bar:
                 narrator = _Narrator(paths, bar)
-                task = await demo.review_with_a_kill(fabric, paths, narrator.on_event, narrator.on_kill)
+                task = await demo.review_with_a_kill(
+                    fabric, paths, narrator.on_event, narrator.on_kill, narrator.describe
+                )
             findings = await task.result()
             tree = await task.tree()
             for notice in tree.children[len(paths) :]:

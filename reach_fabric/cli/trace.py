@@ -44,13 +44,21 @@ def _is_uneventful(tree: TaskTree) -> bool:
     return tree.status.state == "done" and not tree.milestones and all(map(_is_uneventful, tree.children))
 
 
+def _name_of(address: str) -> str:
+    scheme, _, rest = address.partition(":")
+    if scheme != "signal":
+        return address
+    name = rest.partition(":")[0]
+    return "wait for an answer" if name == "answer" else f'wait for "{name}"'
+
+
 def _label(tree: TaskTree, start: datetime) -> Text:
     status = tree.status
     end = status.since if status.state in _COLOURS else datetime.now(UTC)
     times = f"at +{duration(status.created_at - start)}, took {duration(end - status.created_at)}"
     if status.started_at and status.started_at > status.created_at:
         times += f" (queued {duration(status.started_at - status.created_at)})"
-    name = inert(status.first_address + (f"[{clip(status.key, 40)}]" if status.key else ""))
+    name = inert(_name_of(status.first_address) + (f"[{clip(status.key, 40)}]" if status.key else ""))
     return Text.assemble(
         (name, "bold"), " ", (status.state, _COLOURS.get(status.state, "cyan")), (f" {times}", "dim")
     )

@@ -43,8 +43,9 @@ async def test_the_wheels_demo_reports_each_file_once_despite_a_kill(tmp_path):
     assert [by_name[name]["read_as"] for name in ("module 0.py", "notes.txt", "photo.png")] == [
         "python",
         "text",
-        "unreadable",
+        "described",
     ]
+    assert by_name["photo.png"]["description"] == "not meant for reading"
     assert [function["branches"] for function in by_name["module 7.py"]["functions"]] == [1] * 2000
     assert "crashed" in {event["data"]["reason"] for event in events_in(result["trace"])}
     assert "[console] message to you" in err and "photo.png" in err

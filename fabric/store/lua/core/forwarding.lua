@@ -2,7 +2,14 @@
 
 -- A note's message is named by its text, so a rerun that says it again sends nothing.
 function forwarding.send(task, address, channel, text)
-  if addresses.is_for_people(task.to) or addresses.check(address) or trees.check_growth(task, 1) then return end
+  if addresses.is_for_people(task.to) then return end
+  local refusal = addresses.check(address) or trees.check_growth(task, 1)
+  if refusal then
+    local why = refusal.refused == 'budget' and refusal.detail or 'nothing has that address'
+    if not task.unforwarded then events.append(task, {kind = 'progress', text = 'not forwarded to ' .. address .. ': ' .. why}) end
+    task.unforwarded = true
+    return
+  end
   local id = string.sub(redis.sha1hex(task.id .. address .. '\n' .. text), 1, 32)
   if text == '' or load_task(id) then return end
   local body = cjson.encode({text = text, intent = 'progress', channels = channel and {channel}})

@@ -6,7 +6,7 @@
 --
 -- A closed question expires with its clues, after long enough to tell a late answerer what became of it.
 
-local WEEK, MOST_CLUES, MOST_RECENT = 7 * 86400000, 50, 20
+local DAY, WEEK, MOST_CLUES, MOST_RECENT = 86400000, 7 * 86400000, 50, 20
 local OPEN = 2 ^ 52
 -- Letters and digits alternate, so that a code is no word, and none can be misread for another.
 local LETTERS, DIGITS = 'ACDEFGHJKMNPQRTUVWXY', '2345679'
@@ -101,12 +101,12 @@ function questions.list_open(address, first, count)
   return load_all(call('ZRANGE', prefix .. 'asked:' .. address, OPEN, '+inf', 'BYSCORE', 'LIMIT', first, count), {})
 end
 
--- The latest open and the latest closed questions, and whether more are open.
+-- The latest open questions and those closed in the last day, and whether there may be more.
 function questions.recent(address)
   local index = prefix .. 'asked:' .. address
   local open = call('ZRANGE', index, '+inf', OPEN, 'BYSCORE', 'REV', 'LIMIT', 0, MOST_RECENT)
-  local closed = call('ZRANGE', index, OPEN - 1, now - WEEK, 'BYSCORE', 'REV', 'LIMIT', 0, MOST_RECENT)
-  return load_all(closed, load_all(open, {})), #open == MOST_RECENT
+  local closed = call('ZRANGE', index, OPEN - 1, now - DAY, 'BYSCORE', 'REV', 'LIMIT', 0, MOST_RECENT)
+  return load_all(closed, load_all(open, {})), #open == MOST_RECENT or #closed == MOST_RECENT
 end
 
 local function all_of(person_id)

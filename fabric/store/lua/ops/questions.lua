@@ -46,9 +46,7 @@ end
 -- survey: all that bears on something that `clues.person` (an address, if they are known) sent on `clues.channel`.
 -- Replies: in the form of Survey.
 function queries.survey(clues)
-  local survey = {
-    now = now, is_repeat = call('EXISTS', prefix .. 'heard:' .. clues.digest) == 1, subscribed = is_subscribed(clues.channel),
-  }
+  local survey = {is_repeat = call('EXISTS', prefix .. 'heard:' .. clues.digest) == 1, subscribed = is_subscribed(clues.channel)}
   local addressees = {'channel:' .. clues.channel, clues.person}
   for _, kind in ipairs({'codes', 'quoted_codes'}) do
     survey[kind] = {}
@@ -93,6 +91,8 @@ end
 function ops.answer(id, digest, note, body)
   local question = questions.load(id)
   if not question or question.closed then return {question and question.closed or 'withdrawn'} end
+  -- Someone who was removed has no say, although their link still leads here.
+  if not addresses.spec(question.to) then return {'withdrawn'} end
   local task = load_task(question.task)
   if not signals.send(task, 'answer:' .. id, body) then
     questions.close(task, 'expired')
