@@ -46,6 +46,8 @@ if TYPE_CHECKING:
     from reach_fabric.protocols.events import Event as Event
     from reach_fabric.protocols.events import Status as Status
     from reach_fabric.protocols.events import TaskTree as TaskTree
+    from reach_fabric.protocols.gates import Outgoing as Outgoing
+    from reach_fabric.protocols.gates import Verdict as Verdict
     from reach_fabric.protocols.inbound import Callback as Callback
     from reach_fabric.protocols.inbound import Inbound as Inbound
     from reach_fabric.protocols.inbound import Press as Press
@@ -96,6 +98,7 @@ else:
         ],
         "protocols.events": ["Event", "Status", "TaskTree"],
         "protocols.inbound": ["Callback", "Inbound", "Press", "Unauthentic"],
+        "protocols.gates": ["Outgoing", "Verdict"],
         "protocols.outcomes": ["Handoff", "Permanent", "Retry"],
         "protocols.people": ["Person"],
         "testing.kit": ["TestFabric"],

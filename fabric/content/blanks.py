@@ -41,7 +41,7 @@ class Blanks:
     def fill_html(self, source: str) -> str:
         faults: list[TemplateFault] = []
 
-        def fill_attribute(tag: str, name: str, value: str) -> str | None:
+        def fill_attribute(name: str, value: str) -> str | None:
             # nh3 would swallow the exception.
             try:
                 return self._fill_attribute(name, value)
@@ -82,7 +82,7 @@ class Blanks:
     def _fill_attribute(self, name: str, value: str) -> str:
         if _MARK not in value:
             return value
-        if name in ("href", "src", "cite"):
+        if name in safe_html.URL_ATTRIBUTES:
             return self.fill_url(value)
         return self._fill_style(value) if name == "style" else _BLANK.sub(self._value, value)
 

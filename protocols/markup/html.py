@@ -7,9 +7,12 @@ from html import escape, unescape
 
 from reach_fabric.protocols.markup.text import LOOK_AHEAD, beginning
 
+LONGEST = 2_000_000
 MOST_TAGS = 40_000
 DEEPEST = 100
 SCHEMES = frozenset({"http", "https", "mailto", "tel", "sms", "cid"})
+EMBEDDED_IMAGE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,[A-Za-z0-9+/=\s]*", re.I)
+URL_ATTRIBUTES = ("href", "src", "cite")
 
 VOID = frozenset(
     {"area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "wbr"}
@@ -40,6 +43,8 @@ CLEAN_TAG = re.compile(r'(<style\b.*?</style>|<(?:[^>"]|"[^"]*+")*+>)', re.S)
 
 def check(html: str) -> str:
     """Raises `ValueError` for HTML whose parsing would take far more than its length suggests."""
+    if len(html) > LONGEST:
+        raise ValueError(f"the html has more than {LONGEST:,} characters. Send it as an attachment")
     opened, depth, reopenings = Counter[str](), 0, 0
     for count, tag in enumerate(_ANY_TAG.finditer(html)):
         name, rest = (tag["name"] or "br").lower(), tag["rest"] or ""
@@ -61,9 +66,18 @@ def check(html: str) -> str:
     return html
 
 
-def clean(html: str, attribute_filter: Callable[[str, str, str], str | None] | None = None) -> str:
-    """Repaired as a browser would, with its looks but no script, form, frame or unsafe link."""
+def clean(html: str, rewrite: Callable[[str, str], str | None] | None = None) -> str:
+    """Repaired as a browser would, with its looks but no script, form, frame or unsafe link.
+
+    `rewrite` is given each attribute's name and value.
+    """
     import nh3
+
+    def filter_attribute(tag: str, name: str, value: str) -> str | None:
+        # A browser skips white space and control characters in a scheme.
+        if name in URL_ATTRIBUTES and re.sub(r"[\x00-\x20]", "", value).lower().startswith("data:"):
+            return value if tag == "img" and EMBEDDED_IMAGE.fullmatch(value) else None
+        return rewrite(name, value) if rewrite else value
 
     allowed = nh3.ALLOWED_ATTRIBUTES
     return nh3.clean(
@@ -74,8 +88,8 @@ def clean(html: str, attribute_filter: Callable[[str, str, str], str | None] | N
             tag: allowed.get(tag, set()) | _MORE_ATTRIBUTES.get(tag, set())
             for tag in (*allowed, *_MORE_ATTRIBUTES)
         },
-        attribute_filter=attribute_filter,
-        url_schemes=set(SCHEMES),
+        attribute_filter=filter_attribute,
+        url_schemes={*SCHEMES, "data"},
         link_rel=None,
     )
 

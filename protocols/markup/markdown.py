@@ -4,7 +4,7 @@ import re
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
-from reach_fabric.protocols.markup.html import SCHEMES
+from reach_fabric.protocols.markup.html import EMBEDDED_IMAGE, SCHEMES
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -54,7 +54,7 @@ def _count_step(state: Any, *_: object) -> bool:
 
 def _is_safe_link(url: str) -> bool:
     scheme = _SCHEME.match(url.strip())
-    return not scheme or scheme[1].lower() in SCHEMES
+    return not scheme or scheme[1].lower() in SCHEMES or bool(EMBEDDED_IMAGE.fullmatch(url))
 
 
 @cache

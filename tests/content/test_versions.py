@@ -111,7 +111,8 @@ def test_the_words_of_any_html_survive_as_markdown_and_gain_no_link():
             "html": '<p onclick="x()">a<script>x()</script>'
             '<a href="javascript:x()">b</a><iframe src="//e"></iframe>'
         },
-        {"markdown": "<script>x()</script> [b](javascript:x()) ![c](data:image/png;base64,AA)"},
+        {"markdown": "<script>x()</script> [b](javascript:x()) [c](data:text/html;base64,AA)"},
+        {"html": '<a href=" da&#9;ta:text/html,x">a</a><a href="data:image/png;base64,AA">b</a>'},
     ],
 )
 def test_no_markup_brings_a_script(markup):
@@ -121,6 +122,7 @@ def test_no_markup_brings_a_script(markup):
 
 def test_html_keeps_its_looks():
     html = '<style>p>b { color: red }</style><p class="x" style="margin: 0"><img src="cid:logo.png"></p>'
+    html += '<img src="data:image/png;base64,AA==">'
     assert Versions(html=html).as_html() == html
 
 
@@ -148,10 +150,11 @@ def test_markdown_that_is_too_intricate_is_shown_whole_as_text(markdown):
         ("<ul><li>" * 101, "100 levels"),
         ("<div><!--</div>-->" * 101, "100 levels"),
         ("<p>" + "<b>" * 90 + "<p>a" * 5000, "unclosed"),
+        ("a" * 2_000_001, "2,000,000 characters"),
         ("<br>" * 40_001, "40,000 tags"),
         ("<p " + "a " * 2000 + ">", "outside quotes"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_html_that_would_be_slow_to_parse_is_refused(html, cause):
     with pytest.raises(ValidationError, match=cause):
