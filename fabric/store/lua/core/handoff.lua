@@ -18,7 +18,8 @@ end
 
 function handoff.begin_visit(task, address)
   if task.question then questions.close(task, 'withdrawn') end
-  task.to = address
+  if task.route then routes.forget(task, true) end
+  task.to, task.on_hold = address, nil
   task.attempt, task.spent_attempts, task.crashes, task.solo_crashes = nil, nil, nil, nil
   task.taken, task.receivers, task.error = nil, nil, nil
 end

@@ -36,6 +36,7 @@ function mailbox.leave(task)
   if place == 'behind' then return call('ZREM', mailbox.followers_key(task), task.id) end
 
   local name, next_id = addresses.mailbox_name(task), followed and call('ZPOPMIN', mailbox.followers_key(task))[1]
+  if task.on_hold and not next_id then routes.drained(task) end
   if not next_id then return later('HDEL', prefix .. 'holders', name) end
   call('HSET', prefix .. 'holders', name, next_id)
   local next_task = load_task(next_id)

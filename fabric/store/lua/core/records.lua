@@ -25,6 +25,7 @@ local breaker, tasks, trees, handoff, deadlock, receiving, hosts, chores = {}, {
 local signals, questions, forwarding = {}, {}, {}
 local rates, pacing, deliveries = {}, {}, {}
 local people, personal = {}, {}
+local routes = {}
 
 -- How much of a job of any size one tick does.
 local CHUNK = 500

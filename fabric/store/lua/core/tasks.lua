@@ -145,6 +145,7 @@ local function clear_timer(task)
   call('ZREM', prefix .. 'timers', timer_name(task))
   task.due, task.timer = nil, nil
 end
+tasks.clear_timer = clear_timer
 
 function tasks.cancel_children(task, reason)
   if not task.open then return end
@@ -166,6 +167,7 @@ local function tell_waiters(task)
   if waiter.host then
     events.send_outcome(waiter.host, task)
   elseif waiter.state == 'waiting' then
+    clear_timer(waiter)
     ready.add(waiter)
   end
 end
@@ -187,6 +189,7 @@ function tasks.finish(task, causes, body)
   if body then records.set_body(task, body) end
   if task.listed then ready.remove(task) end
   clear_timer(task)
+  if task.route then routes.forget(task, causes) end
   if task.deadline then later('ZREM', prefix .. 'deadlines', task.id) end
 
   local parent = task.bound and load_task(task.parent)
