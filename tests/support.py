@@ -8,10 +8,10 @@ import pytest
 from reach_fabric import App, TaskFailed
 
 
-def make_app(people=None, channels=None, rates=None, **limits):
-    """Retries come quickly unless a test says otherwise."""
+def make_app(people=None, channels=None, rates=None, policy=None, **limits):
+    """Unless a test says otherwise, retries come quickly and neither storms nor the night hold mail."""
     config = {"people": people, "channels": channels, "rates": rates, "limits": {"backoff": 0.005, **limits}}
-    return App("test", config=config)
+    return App("test", config={**config, "policy": {"storms": False, "quiet_hours": False, **(policy or {})}})
 
 
 async def until(look, timeout=20):
