@@ -7,7 +7,7 @@ from typing import Any
 import pydantic_core
 
 from reach_fabric.fabric.agent import Agent
-from reach_fabric.fabric.replies.reading import choice_of, the_point
+from reach_fabric.fabric.replies.reading import LONGEST_CHOICE, choice_of, the_point
 from reach_fabric.fabric.replies.shapes import Shape, Unfitting
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.store.control import Control
@@ -54,6 +54,8 @@ def choices_of(record: QuestionRecord) -> list[str]:
 
 def choice_in(words: str, record: QuestionRecord, name: str = "") -> str | None:
     """A number could be a handed task's result, so there it names no choice."""
+    if len(words) > LONGEST_CHOICE:
+        return None
     return choice_of(the_point(words, name), choices_of(record), numbered=not record.first)
 
 

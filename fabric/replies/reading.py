@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 _MOST_CODES = 5
+LONGEST_CHOICE = 10_000
+"""Characters, signature and all, beyond which a reply is taken for neither a choice nor a keyword."""
 _CODE = r"(?:[AC-HJKMNP-RT-Y][2-79]){2,6}[AC-HJKMNP-RT-Y]?"
 _MARKED_CODE = re.compile(rf"[#＃] ?({_CODE})(?![a-z0-9])", re.I | re.A)
 _ANY_CODE = re.compile(
@@ -20,7 +22,7 @@ _ATTRIBUTION = re.compile(
     r"\b(wrote|schrieb|a écrit|escribió|ha scritto|schreef|escreveu|skrev)\b.*:"
     r"|.*\d.*(写道|寫道)[:：]|.*\d.*<[^<>\s@]+@[^<>\s@]+> ?:"
 )
-_LONGEST_ATTRIBUTION = 300
+_LONGEST_ATTRIBUTION, _LINES_SEARCHED = 300, 300
 _ORIGINAL_FOLLOWS = re.compile(r"-{2,} ?[^-]{5,40} ?-{2,}|_{10,}")
 _FROM = re.compile(r"\*?(From|Von|De|Da|Van|发件人) ?[:：]\*? ?\S.*")
 _NEXT_HEADER = re.compile(
@@ -89,6 +91,8 @@ def _split_quote(lines: list[str]) -> tuple[list[str], list[str]]:
         line = bare[place]
         if line.startswith(">"):
             quoted.append(line)
+        elif place >= _LINES_SEARCHED:
+            own.append(lines[place])
         elif span := _attribution_lines(line, bare[place + 1]):
             place += span - 1
             if not next(filter(None, bare[place + 1 : place + 4]), "").startswith(">"):
@@ -158,6 +162,8 @@ def _only_signs(sign_off: str, after: list[str], name: str) -> bool:
 
 
 def _gist(words: str) -> str:
+    if len(words) > LONGEST_CHOICE:
+        return ""
     return _COURTESY.sub("", _loosen(the_point(words))).strip(_TRIMMINGS)
 
 
