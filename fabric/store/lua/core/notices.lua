@@ -60,7 +60,7 @@ function notices.plan_sweep()
   if not soonest or soonest > now + REGULAR_SWEEP then return end
   if soonest > now then
     if meta.planned and meta.planned > now and meta.planned <= soonest then return end
-    meta.planned, meta_changed = soonest, true
+    meta.planned, meta.planner, meta_changed = soonest, caller, true
   end
   notices.send(caller, {'sweep', math.max(soonest - now, 0)})
 end

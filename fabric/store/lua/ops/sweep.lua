@@ -25,6 +25,8 @@ local function on_timer(task)
 end
 
 function queries.sweep()
+  -- A process forgets its plan as it sweeps. If it has come early, it must be told again.
+  if meta.planner == caller then meta.planned = nil end
   hosts.pulse()
   hosts.reap()
   each_due('deadlines', tostring, tasks.expire)
