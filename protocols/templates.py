@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from reach_fabric.protocols.language import Language
 from reach_fabric.protocols.section import Name, Section, Text
@@ -45,6 +45,13 @@ class Template(Wording):
     @classmethod
     def _accept_bare_text(cls, given: Any) -> Any:
         return {"text": given} if isinstance(given, str) else given
+
+    @field_validator("variants", mode="before")
+    @classmethod
+    def _require_a_list(cls, variants: Any) -> Any:
+        if not isinstance(variants, list | tuple):
+            raise ValueError("must be a list, with entries such as `- {language: de, text: Hallo}`")
+        return variants
 
     @model_validator(mode="after")
     def _require_distinct_cases(self) -> Self:

@@ -34,9 +34,9 @@ class Shortfall:
 def prepare(delivery: Delivery, channel: str, abilities: Abilities) -> Delivery:
     """What the adapter sends. `text` is always set, and so is each format that the channel shows.
 
-    The one exception is a format that would be too long where another that it shows is not: it is None.
+    A format is None if it would add nothing to a bare text, or be too long where another is not.
     """
-    if abilities.formats == ("text",) and _is_bare_text(delivery.message, abilities):
+    if _is_bare_text(delivery.message, abilities):
         return delivery
     draft = _Draft(delivery, channel, abilities)
     whole = draft.whole(abilities.formats)
@@ -53,9 +53,7 @@ def shortfall(
 ) -> Shortfall | None:
     """Why the channel cannot carry all of it, if so. A question keeps room for its code, and for a link."""
     message = delivery.message
-    if (abilities.size is None and not message.attachments) or (
-        "text" in abilities.formats and _is_bare_text(message, abilities)
-    ):
+    if (abilities.size is None and not message.attachments) or _is_bare_text(message, abilities):
         return None
     if isinstance(message, Question) and delivery.reply is None:
         code = _ROOM_FOR_A_CODE if abilities.replies else None
@@ -77,10 +75,11 @@ def shortfall(
 
 
 def _is_bare_text(message: Message, abilities: Abilities) -> bool:
+    """Whether it can go as it is, and no other format would show it any better."""
     extras = message.markdown or message.html or message.variants or message.attachments or message.action
     if extras or isinstance(message, Question) or (message.title and not abilities.title):
         return False
-    return message.text is not None and fits(message.text, abilities)
+    return message.text is not None and "text" in abilities.formats and fits(message.text, abilities)
 
 
 def _limit(abilities: Abilities) -> str:

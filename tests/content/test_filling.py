@@ -160,6 +160,7 @@ def test_what_cannot_be_filled_in_is_rejected_with_its_cause_and_no_value(source
         ({"html": "{{ a | safe }}"}, "no filter is called 'safe'"),
         ({"text": "{% include 'x' %}"}, "include %} is not supported"),
         ({"text": "{{ " + "(" * 500 + "}}"}, "nested too deeply"),
+        ({"text": "a", "variants": {"de": "b"}}, "must be a list"),
         ({"title": "a"}, "needs text, markdown or html"),
         ({"text": "a", "variants": [{"text": "b"}]}, "needs a channel, a language or both"),
         (
