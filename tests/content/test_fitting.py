@@ -71,6 +71,11 @@ def test_a_channel_gets_the_formats_that_it_shows_and_always_text():
     assert (message.text, message.markdown, message.html) == ("a", None, "<p><strong>a</strong></p>\n")
 
 
+def test_a_bare_text_stays_bare_where_text_is_shown():
+    assert sent("*a*", formats=ALL).message == Message("*a*")
+    assert sent("*a*", formats=("markdown",)).message.markdown == r"\*a\*"
+
+
 def test_what_just_fits_is_whole_and_one_more_is_cut_with_a_notice():
     assert (sent("ab " * 13 + "c", size=40).cut, lack("ab " * 13 + "c", size=40)) == (False, None)
     cut = sent("ab " * 13 + "cd", size=40)
@@ -84,16 +89,19 @@ def test_the_notice_is_in_the_readers_language_and_says_where_the_whole_is():
 
 
 def test_a_plainer_format_that_fits_is_better_than_a_cut():
-    delivery = sent("<" * 30, size=40, formats=ALL)
+    delivery = sent(Message(markdown="<" * 30), size=40, formats=ALL)
     assert (delivery.cut, delivery.message.text, delivery.message.html) == (False, "<" * 30, None)
 
 
 def test_a_huge_text_is_not_written_out_three_times():
     text = "* " * 300_000
-    whole, cut = sent(text, formats=ALL), sent(text, formats=("html",), size=40)
+    whole, cut = (
+        sent(Message(text, title="t"), formats=ALL, title=False),
+        sent(text, formats=("html",), size=40),
+    )
     assert (whole.cut, whole.message.text, whole.message.markdown, whole.message.html) == (
         False,
-        text,
+        f"t\n\n{text}",
         None,
         None,
     )
