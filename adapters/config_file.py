@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -171,7 +172,20 @@ class _YamlReader:
             raise self._fault(event, path, 'curly quotes do not quote in YAML. Use straight ones: "..."')
         if text != text.strip():
             raise self._fault(event, path, _PLAIN_SPACES)
+        # As in `title: Order #12` and `chat: #general`. After any other value, it is surely a comment.
+        may_go_on = path[:1] == ("templates",) or (not text and len(path) > 2)
+        if may_go_on and re.match(r"\s*#\S", self._rest_of_line(event.end_mark)):
+            raise self._fault(
+                event, path, "YAML drops all from ` #` on as a comment. Put the text in quotes."
+            )
         return None if text in _NULLS else text
+
+    def _rest_of_line(self, mark: Any) -> str:
+        return "".join(self._lines[mark.line : mark.line + 1])[mark.column :]
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        return self._content.decode(errors="replace").splitlines()
 
     def _fault(self, event: Any, path: _FieldPath, rule: str) -> ConfigError:
         return config_fault(f"{self._origin}, line {event.start_mark.line + 1}", path, rule)
@@ -183,7 +197,7 @@ class _YamlReader:
         if error.context_mark and error.context_mark.line != mark.line:
             problem += f" ({error.context} from line {error.context_mark.line + 1})"
         # The parser often stumbles one line after the slip.
-        lines = self._content.decode(errors="replace").splitlines()[max(mark.line - 1, 0) : mark.line + 1]
+        lines = self._lines[max(mark.line - 1, 0) : mark.line + 1]
         cures = (cure for line in reversed(lines) for slip, cure in _SLIPS.items() if re.search(slip, line))
         rule = f"is not valid YAML: {problem}. {next(cures, _GENERAL_CURE)}"
         return config_fault(f"{self._origin}, line {mark.line + 1}, column {mark.column + 1}", (), rule)

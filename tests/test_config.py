@@ -104,6 +104,14 @@ def test_unquoted_text_stays_as_typed(load, typed):
     assert (config.people[typed].addresses["console"], config.people[typed].tags) == (typed, (typed,))
 
 
+def test_a_template_is_not_silently_cut_at_a_number_sign(load):
+    assert load("templates:\n  a: Shipped  # a comment\n").templates["a"].text == "Shipped"
+    with pytest.raises(ConfigError, match=r"line 2: templates\.a: YAML drops"):
+        load("templates:\n  a: Örder #{{ id }} has shipped\n")
+    with pytest.raises(ConfigError, match=r"people\.ed\.addresses\.chat: YAML drops"):
+        load("people:\n  ed:\n    addresses:\n      chat: #general\n")
+
+
 def test_anchors_share_settings_and_own_keys_win(load):
     config = load("channels:\n  a: &base {type: smtp, port: 25}\n  b: {port: 587, <<: *base}\n")
     assert (config.channels["b"].type, config.channels["b"].settings) == ("smtp", {"port": "587"})
