@@ -102,6 +102,11 @@ class LoopActor(ABC):
     async def on_own_loop(self, work: Coroutine[Any, Any, T]) -> T:
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
 
+    async def open_session(self, tracing: Tracing) -> Session:
+        session = Session(self.roster.redis_url, self.release.app, tracing, patient=True)
+        await session.open()
+        return session
+
     def retire(self, why: str) -> None:
         """End this process, for Ray to replace."""
         logger.warning("replacing this actor: %s", why)
@@ -145,11 +150,8 @@ class SessionActor(LoopActor):
 
     async def follow_release(self, is_active: bool) -> None:
         if is_active and not self._session:
-            tracing = Tracing(read_environment=False)
-            session = Session(self.roster.redis_url, self.release.app, tracing, patient=True)
-            await session.open()
-            self._session = session
-            await self.begin(session)
+            self._session = await self.open_session(Tracing(read_environment=False))
+            await self.begin(self._session)
 
     async def finish(self, patience: float | None) -> None:
         if self._session:

@@ -9,7 +9,7 @@ import ray
 from ray.exceptions import RayError
 
 from reach_fabric.actors import placement
-from reach_fabric.actors.base import LoopActor, logger
+from reach_fabric.actors.base import logger
 from reach_fabric.actors.health_actor import HealthActor
 from reach_fabric.actors.release import HEALTH, Release, Role, Roster
 from reach_fabric.actors.replica import Replica
@@ -40,7 +40,7 @@ class Deployment:
         counts = _first_counts(list(roles.values()), can_grow, replaces)
         await self.supervisor.survey()
         replicas = [self.supervisor.add(role) for role, count in counts for _ in range(count)]
-        self._health = self.start_at_home(HealthActor, HEALTH)
+        self._health = self.supervisor.start_at_home(HealthActor, HEALTH)
         await all_started([(replica.address or "", _failure_of(replica)) for replica in replicas])
 
     async def activate(self, dropped: Sequence[str] = ()) -> None:
@@ -50,12 +50,9 @@ class Deployment:
         self.release.put_roster(replace(self._roster, dropped=dropped, is_active=True))
         started = [replica for replica in self.supervisor.serving() if replica.is_started]
         refreshes = [(replica.address or "", replica.actor.refresh.remote()) for replica in started]
+        if callbacks := self.supervisor.callbacks:
+            refreshes.append(("the callback server", callbacks.refresh.remote()))
         await all_started([*refreshes, ("the health aggregator", self._health.refresh.remote())])
-
-    def start_at_home(self, actor_class: type[LoopActor], name: str) -> Any:
-        options = {**self.release.actor_options(name), **placement.on_node(self._roster.home)}
-        actor: Any = ray.remote(actor_class)
-        return actor.options(**options).remote(self.release)
 
 
 def _first_counts(roles: Sequence[Role], can_grow: bool, replaces: bool) -> list[tuple[Role, int]]:

@@ -22,7 +22,7 @@ from reach_fabric.protocols.identity import random_id
 from reach_fabric.protocols.limits import Replicas
 
 NAMESPACE = "reach"
-HEALTH, SUPERVISOR = "health", "supervisor"
+CALLBACKS, HEALTH, SUPERVISOR = "callbacks", "health", "supervisor"
 
 # Agents mostly wait on models, so they reserve no CPU. Ray would put an actor that reserves nothing at all on
 # a random node, whatever its strategy says; hence the one byte.

@@ -16,7 +16,7 @@ import ray
 from reach_fabric.actors import placement
 from reach_fabric.actors.base import logger
 from reach_fabric.actors.deployment import Deployment, all_started
-from reach_fabric.actors.release import NAMESPACE, SUPERVISOR, Release, Roster, address_of
+from reach_fabric.actors.release import CALLBACKS, NAMESPACE, SUPERVISOR, Release, Roster, address_of
 from reach_fabric.actors.supervisor_actor import SupervisorActor
 from reach_fabric.actors.surroundings import Surroundings
 from reach_fabric.fabric.client.connect import open_session
@@ -87,7 +87,7 @@ class Rollout:
                 raise
             finally:
                 deployment.supervisor.close()
-            supervisor = deployment.start_at_home(SupervisorActor, SUPERVISOR)
+            supervisor = deployment.supervisor.start_at_home(SupervisorActor, SUPERVISOR)
             self.stage = Stage.STARTING
             await all_started([(plan.name, supervisor.settle.remote())])
         return release
@@ -103,7 +103,7 @@ class Rollout:
         await self._plan.check(self._store, dropped)
         if not force and (found := await obstacles(self._plan, self._store, queues, dropped)):
             listed = "".join(f"\n- {obstacle}" for obstacle in found)
-            raise ConfigError(f"nothing was deployed, since:{listed}\nTo deploy all the same, pass --force.")
+            raise ConfigError(f"this version does not fit what is stored (--force overrides that):{listed}")
         return dropped
 
     async def _evict_hosts_of_lost_rays(self, known: Sequence[Release]) -> None:
@@ -134,8 +134,9 @@ async def reload(plan: Plan) -> None:
         kept = {to: role for to, role in roster.roles.items() if not is_for_people(to)}
         still_dropped = [to for to in [*roster.dropped, *dropped] if to not in roles]
         release.put_roster(replace(roster, roles=kept | roles, dropped=still_dropped))
-        actors = [(address_of(name) or "", actor) for name, actor in release.actors().items()]
-        await all_started([(to, actor.refresh.remote()) for to, actor in actors if to in roles])
+        actors = [(address_of(name) or name, actor) for name, actor in release.actors().items()]
+        renewed = {*roles, release.name(CALLBACKS)}
+        await all_started([(to, actor.refresh.remote()) for to, actor in actors if to in renewed])
 
 
 def _running(plan: Plan) -> tuple[Release, Roster]:

@@ -8,7 +8,7 @@ from typing import Any
 from ray.exceptions import RayError
 
 from reach_fabric.actors.output import Relay
-from reach_fabric.actors.release import Release, address_of
+from reach_fabric.actors.release import CALLBACKS, HEALTH, SUPERVISOR, Release, address_of
 from reach_fabric.fabric.store.store import Store
 from reach_fabric.protocols.address import is_for_people
 from reach_fabric.protocols.errors import Rejected
@@ -28,16 +28,15 @@ class Shutdown:
     async def run(self, patience: float = HANDLERS_PATIENCE) -> None:
         """Agents stop before channels, since their last commits may still send to people."""
         try:
-            await self._stop(
-                [actor for name, actor in await self._actors() if name.endswith("/supervisor")], 0
-            )
+            await self._stop_named(SUPERVISOR)
+            await self._stop_named(CALLBACKS)
             hosts = [(address_of(name), actor) for name, actor in await self._actors()]
             await self._stop([actor for to, actor in hosts if to and not is_for_people(to)], patience)
             if senders := [actor for to, actor in hosts if to and is_for_people(to)]:
                 with suppress(TimeoutError, Rejected):
                     await asyncio.wait_for(self._sends_drained(), SENDS_PATIENCE)
                 await self._stop(senders, patience)
-            await self._stop([actor for name, actor in await self._actors() if name.endswith("/health")], 0)
+            await self._stop_named(HEALTH)
             if self._relay:
                 await asyncio.to_thread(self._relay.wait_for, self._last_lines, 2)
         finally:
@@ -47,6 +46,10 @@ class Shutdown:
     async def _actors(self) -> list[tuple[str, Any]]:
         found = [await asyncio.to_thread(release.actors) for release in self._releases]
         return [named for actors in found for named in actors.items()]
+
+    async def _stop_named(self, part: str) -> None:
+        names = [release.name(part) for release in self._releases]
+        await self._stop([actor for name, actor in await self._actors() if name in names], 0)
 
     async def _stop(self, actors: Sequence[Any], patience: float) -> None:
         relay = self._relay
@@ -67,6 +70,8 @@ class Shutdown:
             queues = [
                 queue for queue in (await self._store.overview()).queues if is_for_people(queue.address)
             ]
-            is_busy = any(q.running or (q.ready and q.hosts and q.up and not q.paused) for q in queues)
+            serving = [q for q in queues if q.hosts and q.up and not q.paused]
+            is_due = any(q.ready or (q.throttled and q.wait <= 1) for q in serving)
+            is_busy = is_due or any(q.running for q in queues)
             quiet = 0 if is_busy else quiet + 1
             await asyncio.sleep(0.05)

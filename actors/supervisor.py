@@ -12,9 +12,10 @@ from typing import Any
 import ray
 
 from reach_fabric.actors import placement
-from reach_fabric.actors.base import logger
+from reach_fabric.actors.base import LoopActor, logger
+from reach_fabric.actors.callback_actor import CallbackActor
 from reach_fabric.actors.host_actor import HostActor
-from reach_fabric.actors.release import Release, Role, Roster, address_of
+from reach_fabric.actors.release import CALLBACKS, Release, Role, Roster, address_of
 from reach_fabric.actors.replica import Replica
 from reach_fabric.fabric.scaling import Scaler
 from reach_fabric.fabric.session import Session
@@ -32,6 +33,7 @@ class Supervisor:
         self.release, self._session, self._control = release, session, Control(session.store)
         self.replicas: dict[Replica, asyncio.Task[None]] = {}
         """Each with its watcher."""
+        self.callbacks: Any = None
         self._host_actor: Any = ray.remote(HostActor)
         self._scalers: dict[str, Scaler] = {}
         self._earlier: list[Release] = []
@@ -52,6 +54,8 @@ class Supervisor:
             for name, actor in (await asyncio.to_thread(release.actors)).items():
                 if address_of(name):
                     self._watch(Replica(name, actor, self._session.store))
+                elif release != self.release and name == release.name(CALLBACKS):
+                    actor.stop.remote(0, False)
                 elif release != self.release:
                     ray.kill(actor)
 
@@ -94,6 +98,11 @@ class Supervisor:
             raise ConfigError(f"agent {role.address}: ray=: {error}") from None
         return self._watch(Replica(options["name"], actor, self._session.store, node))
 
+    def start_at_home(self, actor_class: type[LoopActor], name: str) -> Any:
+        options = {**self.release.actor_options(name), **placement.on_node(self._roster.home)}
+        actor: Any = ray.remote(actor_class)
+        return actor.options(**options, get_if_exists=True).remote(self.release)
+
     def _spread(self, address: str | None) -> Counter[str]:
         return Counter(replica.node for replica in self.serving(address))
 
@@ -111,6 +120,8 @@ class Supervisor:
         if self._session.loop.time() >= self._survey_at:
             await self.survey()
         roster = self._roster
+        if self._session.settings.callbacks.public_url and not self.callbacks:
+            self.callbacks = self.start_at_home(CallbackActor, CALLBACKS)
         queues = {queue.address: queue for queue in (await self._session.store.overview()).queues}
         for role in roster.roles.values():
             if role.address in queues:

@@ -142,6 +142,17 @@ class Tracing:
             envelope.trace = header_of(span)
             span.end()
 
+    def mark_answer(
+        self, task_id: str, address: str, channel: str | None, parent: str, conversation: str
+    ) -> None:
+        """A span for a person's answer, in the trace of the question's task."""
+        if self.enabled and (not parent or is_sampled(parent)):
+            attributes = message_attributes(
+                Envelope("result", task_id, address, conversation=conversation), "receive"
+            )
+            attributes |= {"reach.channel": channel} if channel else {}
+            self._start(f"answer from {address}", parent or None, conversation, attributes=attributes).end()
+
     def mark_subtask(self, envelope: Envelope, attempt_span: Span) -> None:
         """Its parent is the span that asks for it, unless that one has left the tree or its sampling."""
         span = trace.get_current_span()

@@ -84,6 +84,8 @@ async def deploy(reference: str, options: DeployOptions, as_json: bool) -> int:
         except TimeoutError:
             waited = f"{plan.name} waited {options.timeout:g} s for its actors."
             raise ConfigError(f"{waited} {rollout.stage}") from None
+        except ConfigError as error:
+            raise ConfigError(f"{error}\n{rollout.stage}") from None
         finally:
             if rollout.stage is Stage.STARTING:
                 undo.pop_all()

@@ -60,6 +60,8 @@ def _show_task(status: Status) -> None:
 def _state_of(queue: QueueOverview) -> str:
     if queue.paused or queue.tripped:
         return "paused" if queue.paused else "breaker open"
+    if queue.quota_left == 0 or (queue.wait and (queue.throttled or not queue.up)):
+        return "quota used" if queue.quota_left == 0 else "throttled"
     return "not running" if not queue.up else "up" if queue.hosts else "resting"
 
 

@@ -75,7 +75,8 @@ async def keep_busy(fabric):
 
 
 async def test_every_panel_and_alert_reads_series_that_an_app_has(reach, monkeypatch, tmp_path):
-    app = make_app(rates={"calls": {"amount": 10**6}}, breaker_failures=1, breaker_pause=3600)
+    rates, channels = {"calls": {"amount": 10**6}}, {"chat": {"type": "console", "quota": 10}}
+    app = make_app(rates=rates, channels=channels, breaker_failures=1, breaker_pause=3600)
 
     @app.agent
     async def model(ctx, _: None) -> None:

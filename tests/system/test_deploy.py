@@ -3,13 +3,17 @@
 import asyncio
 import json
 import os
+import re
+from contextlib import suppress
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 
 from reach_fabric import connect
 from reach_fabric.actors import keeper
+from tests.servers import closed_port, http_server
 from tests.support import until, until_state
 from tests.system.processes import REACH, finished, hosts_used_by, is_running, kill, pids_of
 
@@ -19,7 +23,7 @@ SHOP = """
 import asyncio, os
 from pathlib import Path
 from pydantic import BaseModel
-from reach_fabric import App, Context
+from reach_fabric import App, Context, Question
 from version import VERSION
 
 app = App("shop")
@@ -42,6 +46,11 @@ async def pack(ctx: Context, gate: str) -> list[int]:
 async def order(ctx: Context, gate: str) -> list[int]:
     first = await ctx.ask(basket, 0, key="order")
     return [first, *await ctx.ask(pack, gate), VERSION, ctx.attempt]
+
+@app.agent
+async def approve(ctx: Context, text: str) -> list[object]:
+    answer = await ctx.ask("person:ed", Question(text, choices=["yes", "no"]))
+    return [answer.choice, VERSION]
 
 @app.agent
 async def setting(ctx: Context, name: str) -> str | None:
@@ -206,3 +215,41 @@ async def test_pause_scale_and_reload(project, tmp_path):
 
         await until(first_is_gone)
         assert sorted(await pids_of(fabric, "basket")) == pids
+
+
+async def test_a_link_is_served_after_a_reload_and_answers_its_question_after_a_deploy(project):
+    with closed_port() as port:
+        public_url = f"http://127.0.0.1:{port}"
+
+    async def is_served():
+        with suppress(httpx.TransportError):
+            return await browser.get(public_url)
+
+    async with http_server() as hook, httpx.AsyncClient(trust_env=False) as browser:
+        config = {
+            "channels": {"hook": {"type": "webhook", "url": hook.url, "secret": "whsec_" + "a" * 32}},
+            "people": {"ed": {"addresses": {"hook": "ed"}}},
+        }
+        (project.folder / "reach.yaml").write_text(json.dumps(config))
+        await project.does("deploy", "shop:app")
+        config["callbacks"] = {"public_url": public_url, "port": port}
+        (project.folder / "reach.yaml").write_text(json.dumps(config))
+        await project.does("reload", "shop:app")
+        await until(is_served)
+
+        async with project.connect() as fabric:
+            task = await fabric.submit("approve", "Ship it?")
+            link = re.search(rf"{public_url}/a/[\w-]+", (await hook.received.get()).body.decode())[0]
+            old = set(await pids_of(fabric, "approve"))
+            project.write(SHOP, 2)
+            await project.does("deploy", "shop:app")
+
+            async def only_the_new_run():
+                return not old & set(await pids_of(fabric, "approve")) and await is_served()
+
+            await until(only_the_new_run)
+            page = (await browser.get(link)).text
+            form = {"proof": re.search(r'name="proof" value="(.*?)"', page)[1], "choice": "0"}
+            assert "Ship it?" in page and (await browser.post(link, data=form)).status_code < 400
+            assert await task.result() == ["yes", 2]
+            assert hook.received.empty()
