@@ -132,3 +132,4 @@ class Answering:
         verdict = await self.questions.answer(record.id, digest, note, body)
         if verdict.outcome != "accepted":
             raise Closed(verdict.outcome)
+        session.tracing.mark_answer(record.task, record.to, channel, verdict.trace, verdict.conversation)

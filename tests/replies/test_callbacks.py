@@ -221,7 +221,6 @@ async def test_a_large_body_is_refused_whether_or_not_it_says_its_size(site):
         writer.close()
 
 
-@pytest.mark.xfail(reason="needs the span", strict=False)
 async def test_an_answer_joins_the_trace_and_no_link_is_kept_anywhere(site, monkeypatch, caplog):
     provider, exporter = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
