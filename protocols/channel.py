@@ -95,6 +95,10 @@ class Receipt:
     delivery_id: str
     status: Confirmation
 
+    def __post_init__(self) -> None:
+        if self.status not in get_args(Confirmation):
+            raise ValueError(f"a receipt's status is 'delivered' or 'read', not {clip(repr(self.status), 40)}")
+
 
 class Channel(ABC, Generic[SettingsT]):
     """One way to reach people. It is built inside a running event loop, and its sends overlap."""

@@ -57,6 +57,11 @@ async def test_a_receipt_for_nothing_is_dropped(start, stray):
     assert not await receipt(await start(chat=Provider()), stray, "read")
 
 
+def test_no_other_news_passes_for_a_receipt():
+    with pytest.raises(ValueError, match="'delivered' or 'read'"):
+        Receipt("0" * 32, "bounced")
+
+
 async def test_an_agent_reads_what_became_of_a_persons_messages(start):
     async def notify(ctx, text: str) -> None:
         ctx.tell("person:bo", text)

@@ -94,7 +94,7 @@ function queries.overview()
         hosts = heartbeats, up = breaker.is_up(queue), tripped = queue.tripped ~= nil, paused = queue.paused,
         open = queue.open, failed = queue.failed, replicas = addresses.spec(name).replicas, scale = queue.scale,
       }
-      if queue.sends or pacing.quota_left(queue) then pacing.describe(queue, queues[#queues]) end
+      if settings.paces[name] then pacing.describe(queue, queues[#queues]) end
       open = open + queue.open
     end
   end

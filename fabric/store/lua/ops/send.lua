@@ -10,6 +10,13 @@ local function count(queue, verdict, seconds)
   queue.sends[verdict], queue.send_seconds = (queue.sends[verdict] or 0) + 1, (queue.send_seconds or 0) + seconds
 end
 
+-- Mail straight to a channel may go on to wait for a receipt or an answer, and must wake whatever the limits are.
+local function set_past_send(task, is_sent)
+  if task.has_fallback then return end
+  task.past_send = is_sent and true or nil
+  save(task)
+end
+
 -- A `covered` try repeated another within the provider's window, so it adds no copy.
 local function doubt_open_try(ledger)
   local try = ledger.open
@@ -64,14 +71,11 @@ function ops.begin_send(id, run, intent)
   if intent.found and ledger.doubt then deliveries.mark_sent(ledger, ledger.doubt, intent.provider_id) end
 
   local sent = unreported_send(ledger, task)
+  set_past_send(task, sent)
   if sent then
     sent.by = id
     if task.promised then pacing.end_promise(task) end
     return {verdict = 'sent', channel = sent.channel, at = sent.at, provider_id = sent.provider_id}
-  end
-  if task.past_send then
-    task.past_send = nil
-    save(task)
   end
   local stop, covered = weigh_doubt(ledger, channel, intent)
   if stop then return stop end
@@ -100,11 +104,7 @@ function ops.end_send(id, run, delivery, ending)
     deliveries.mark_sent(ledger, try, ending.provider_id)
     pacing.count_success(queue)
     if queue.failures then breaker.close(queue) end
-    if not task.has_fallback then
-      -- It may wait for a receipt or an answer, and must then wake whatever the channel's limits are.
-      task.past_send = true
-      save(task)
-    end
+    set_past_send(task, true)
     return 0
   end
 
