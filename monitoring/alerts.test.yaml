@@ -112,3 +112,21 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, rate: model}
             exp_annotations: {summary: "A call waits 2m 0s for the rate model."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'reach_alerts_total{reach_app="shop", kind="send_failed"}', values: 0x25 1x4}
+      - {series: 'reach_alerts_total{reach_app="shop", kind="blocked_words"}', values: 0 3x29}
+      - {series: 'reach_quota_left{address="channel:sms"}', values: 0x30}
+      - {series: 'reach_quota_left{address="channel:mail"}', values: 1x30}
+    alert_rule_test:
+      - alertname: ReachAlertRaised
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, reach_app: shop, kind: send_failed}
+            exp_annotations: {summary: "shop raised an alert of the kind send_failed."}
+      - alertname: ReachQuotaUsed
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, address: "channel:sms"}
+            exp_annotations: {summary: "channel:sms has used its daily quota."}

@@ -79,3 +79,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A call waits {{ $value | humanizeDuration }} for the rate {{ $labels.rate }}."
+
+      - alert: ReachAlertRaised
+        expr: increase(reach_alerts_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.reach_app }} raised an alert of the kind {{ $labels.kind }}."
+
+      - alert: ReachQuotaUsed
+        expr: reach_quota_left == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.address }} has used its daily quota."
