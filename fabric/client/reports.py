@@ -76,7 +76,7 @@ async def _report(session: Session, story: Story) -> DeliveryReport:
     task, record, ledger = story.task, _record_in(story.result), story.ledger or Ledger()
     if record and record.digest:
         ledger = await ledger_of(session.store, record.digest)
-    sent = ledger.sent
+    sent, tried = ledger.sent, ledger.sent or ledger.doubt or ledger.open
     # The keeper of a digest's ledger may be trimmed before the messages that it carried.
     known = record or DeliveryRecord(id=task.id)
     return DeliveryReport(
@@ -85,7 +85,7 @@ async def _report(session: Session, story: Story) -> DeliveryReport:
         sender=task.sender,
         status=_status(story, record, ledger),
         submitted_at=instant(task.created),
-        channel=known.channel or (sent.channel if sent else None),
+        channel=known.channel or (tried.channel if tried else None),
         provider_id=known.provider_id or (sent.provider_id if sent else None),
         sent_at=known.sent_at or (instant(sent.at) if sent else None),
         delivered_at=instant(ledger.delivered) if ledger.delivered else known.delivered_at,

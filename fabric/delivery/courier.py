@@ -17,7 +17,8 @@ from reach_fabric.fabric.host.context import Context
 from reach_fabric.fabric.host.failures import Decided, backoff, logger
 from reach_fabric.fabric.host.signals import claim_of, session_of
 from reach_fabric.fabric.people.client import People
-from reach_fabric.fabric.replies.asking import answerable, note_sent, without_link
+from reach_fabric.fabric.replies.asking import answerable, note_sent
+from reach_fabric.fabric.replies.links import without_link
 from reach_fabric.fabric.store.sends import (
     Clearance,
     Ending,

@@ -28,7 +28,8 @@ async def test_a_permanent_failure_is_logged_counted_stored_and_sent(start, capl
     (alert,) = await fabric.alerts()
     assert (alert.kind, alert.subject, alert.count) == ("send_failed", "chat", 50)
     assert alert.text == "scripted for (the address)"
-    assert (ops.texts, seen) == ([alert.text], ["test: send_failed (chat)"])
+    assert ops.texts == [f"{alert.text}\nDetails: reach trace {alert.task_id}"]
+    assert seen == ["test: send_failed (chat)"]
     assert [record.getMessage() for record in caplog.records] == [f"alert send_failed for chat: {alert.text}"]
     async with serving(fabric._session, monkeypatch) as endpoint:
         scrape = await endpoint.showing(50, "reach_alerts_total", kind="send_failed")

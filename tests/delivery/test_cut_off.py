@@ -1,6 +1,8 @@
 """Outside sends are honest."""
 
 import asyncio
+import random
+from collections import Counter
 
 import pytest
 
@@ -158,3 +160,37 @@ async def test_a_host_that_has_lost_its_lease_begins_no_send(start, monkeypatch)
     await fabric.restart()
     await task.result(timeout=5)
     assert chat.texts == ["hi"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_whatever_happens_nothing_is_lost_or_sent_more_often_than_promised(start, seed):
+    chance = random.Random(seed)
+    steps = ["ok"] * 4 + ["transient", "throttled", "unknown", "lost", "hang"]
+    plain, other = (Provider(*chance.choices(steps, k=60)) for _ in range(2))
+    windowed = Provider(*chance.choices(steps, k=30), dedup_window=86400)
+    askable = Provider(*chance.choices(steps, k=30), can_ask=True)
+    providers = {"plain": plain, "other": other, "windowed": windowed, "askable": askable}
+    settings = {"concurrency": 3, "patience": 2, "rate": {"amount": 8, "per": 5}}
+    ways = [("plain", "other"), ("other", "plain"), ("windowed", "askable"), ("askable", "windowed")]
+    people = {f"p{n}": {"addresses": dict.fromkeys(ways[n % 4], f"a{n}")} for n in range(12)}
+    fabric = await start({"people": people}, **{name: (one, settings) for name, one in providers.items()})
+    mail = [(number % 12, chance.choice(["normal", "bulk"])) for number in range(48)]
+    tasks = [await fabric.submit(f"person:p{to}", "hi", priority=priority) for to, priority in mail]
+
+    store = fabric._session.store
+    while (await fabric.overview()).open:
+        for name, provider in providers.items():
+            if provider.hanging.is_set():
+                provider.hanging.clear()
+                await store.evict(fabric._hosts[f"channel:{name}", 0].token, crashed=chance.random() < 0.5)
+                await fabric.restart()
+        await store.advance(min(await store.next_due() or 0, 1000))
+        await store.sweep()
+
+    copies = Counter(delivery.id for provider in providers.values() for delivery in provider.arrived)
+    reviewed = {task.id for task in await fabric.review()}
+    for task, (to, priority) in zip(tasks, mail, strict=True):
+        is_safe, status = to % 4 >= 2, (await fabric.delivery(task.id)).status
+        assert copies[task.id] <= (1 if is_safe or priority == "bulk" else 2)
+        assert (status, task.id in reviewed) in [("sent", False), *([] if is_safe else [("unknown", True)])]
+        assert copies[task.id] or status == "unknown"

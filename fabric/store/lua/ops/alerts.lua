@@ -13,15 +13,16 @@ local function stored_entry(number)
 end
 
 -- An address that has not yet taken the last such alert gets no second, or a recovery would bring a flood.
-local function send(alert, latest, repeats, number)
+local function send(alert, entry, latest, repeats)
   if #alert.to == 0 or rates.room('alerts', MOST_SENT, alert.every) == 0 then return end
   rates.take('alerts', 1, MOST_SENT, alert.every)
   local more = repeats > 0 and string.format('\nIt was raised %d more times after the last notice.', repeats) or ''
-  local body = cjson.encode({title = alert.title, text = alert.text .. more, intent = 'alert'})
+  local text = entry.text .. more .. '\nDetails: reach trace ' .. entry.task_id
+  local body = cjson.encode({title = alert.title, text = text, intent = 'alert'})
   for _, address in ipairs(alert.to) do
     local earlier = latest.told[address] and load_task(latest.told[address])
     if not (earlier and not earlier.ended) and not addresses.check(address, alert.kind) then
-      local id = string.sub(redis.sha1hex(caller .. number .. address), 1, 32)
+      local id = string.sub(redis.sha1hex(caller .. latest.number .. address), 1, 32)
       local envelope = {kind = 'dispatch', id = id, to = address, body = body, key = alert.kind, priority = 'critical'}
       local task = tasks.create(envelope)
       task.is_alert, latest.told[address] = true, id
@@ -53,7 +54,7 @@ function ops.alert(id, run, alert)
   latest.number = call('HINCRBY', prefix .. 'alert-counts', STORED, 1)
   local new = {kind = alert.kind, subject = alert.subject, text = alert.text, task_id = id, at = now, count = 1}
   if call('LPUSH', prefix .. 'alerts', encode(new)) > KEPT then call('RPOP', prefix .. 'alerts') end
-  if not trees.root(task).is_alert then send(alert, latest, entry and entry.count - 1 or 0, latest.number) end
+  if not trees.root(task).is_alert then send(alert, new, latest, entry and entry.count - 1 or 0) end
   call('SET', prefix .. 'alert:' .. name, encode(latest), 'PX', REMEMBERED_FOR)
   return true
 end

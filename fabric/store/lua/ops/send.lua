@@ -132,7 +132,8 @@ function queries.ledger(delivery)
 end
 
 local function story_of(task)
-  local _, ledger = deliveries.find(task.id)
+  local _, ledger = deliveries.find(questions.visit_id(task))
+  if ledger and ledger.life ~= task.reopened then ledger = nil end
   local is_done = task.state == 'done' and not task.hop
   return {task = task, ledger = ledger, result = is_done and records.body(task.id) or nil}
 end
