@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar, get_args
 from urllib.parse import quote, quote_plus, unquote
-from zoneinfo import ZoneInfo
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -25,6 +25,7 @@ from reach_fabric.protocols.abilities import Abilities, ChannelProfile, Confirma
 from reach_fabric.protocols.content import Delivery
 from reach_fabric.protocols.inbound import Callback, Inbound, Press
 from reach_fabric.protocols.limits import Replicas
+from reach_fabric.protocols.people import spell_timezone
 from reach_fabric.protocols.section import fold_case
 from reach_fabric.protocols.wording import clip, suggest
 
@@ -61,7 +62,7 @@ class ChannelSettings(Pace):
     """The seconds before each further try, give or take a fifth, in place of `attempts` and full jitter."""
     on_unknown: Annotated[Literal["resend", "review"], BeforeValidator(fold_case)] = "resend"
     """What follows a send that was cut off, where the provider can neither drop a repeat nor be asked."""
-    quota_timezone: ZoneInfo = ZoneInfo("UTC")
+    quota_timezone: Annotated[str, AfterValidator(spell_timezone)] = "UTC"
     """Where the quota's day begins at midnight."""
     test: bool = False
     """It reaches nobody real, so test messages may use it."""

@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from reach_fabric.fabric.content.prepare import Unfit, prepare, shortfall
 from reach_fabric.fabric.delivery import verdicts
@@ -151,7 +152,7 @@ class Courier:
         return ctx.priority == "bulk" or self._settings.on_unknown == "review"
 
     def _next_midnight(self, now: int) -> int:
-        zone = self._settings.quota_timezone
+        zone = ZoneInfo(self._settings.quota_timezone)
         tomorrow = instant(now).astimezone(zone).date() + timedelta(days=1)
         return round(datetime.combine(tomorrow, datetime.min.time(), zone).timestamp() * 1000)
 

@@ -6,11 +6,10 @@ from contextlib import AsyncExitStack
 import pytest
 
 from reach_fabric import Abilities, App, Channel, SendFailed
-from reach_fabric.protocols.config import Config
 from reach_fabric.testing.capture import Outbox
 from reach_fabric.testing.kit import run_in_process
 
-QUIET = {"policy": {"storms": False, "quiet_hours": False}} if "policy" in Config.model_fields else {}
+QUIET = {"policy": {"storms": False, "quiet_hours": False}}
 
 
 class Provider:

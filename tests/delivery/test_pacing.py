@@ -83,7 +83,9 @@ async def test_a_used_quota_means_fall_back_or_wait_for_midnight(start):
     chat, mail = Provider("ok", "permanent"), Provider()
     zone = ZoneInfo("Asia/Kathmandu")
     fabric = await start(
-        {"limits": {"breaker_pause": 7200}}, chat=(chat, {"quota": 2, "quota_timezone": zone.key}), mail=mail
+        {"limits": {"breaker_pause": 7200}},
+        chat=(chat, {"quota": 2, "quota_timezone": "asia/kathmandu"}),
+        mail=mail,
     )
     now = (await fabric.now()).astimezone(zone)
     midnight = (now + timedelta(days=2)).replace(hour=0, minute=0, second=0, microsecond=0)
