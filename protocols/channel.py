@@ -98,7 +98,9 @@ class Receipt:
 
     def __post_init__(self) -> None:
         if self.status not in get_args(Confirmation):
-            raise ValueError(f"a receipt's status is 'delivered' or 'read', not {clip(repr(self.status), 40)}")
+            raise ValueError(
+                f"a receipt's status is 'delivered' or 'read', not {clip(repr(self.status), 40)}"
+            )
 
 
 class Channel(ABC, Generic[SettingsT]):

@@ -143,3 +143,17 @@ async def test_a_captured_channel_keeps_the_real_ones_limits_and_abilities(reach
     assert len(fabric.sent) == 2
     abilities = fabric._session.settings.channels["mail"].abilities
     assert abilities == SmtpChannel.abilities.model_copy(update={"cost": 3})
+
+
+async def test_a_process_that_sweeps_too_early_is_told_again_when_to(start, monkeypatch):
+    """Or a fast limit would move only at the regular sweeps, once a second."""
+    fabric = await start(chat=(Provider(), {"bucket": {"amount": 1, "per": 600}}))
+    await submit_many(fabric, 2)
+    await fabric.settle()
+    await fabric._stop()
+    store, plans = fabric._session.store, asyncio.Queue()
+    monkeypatch.setattr(fabric._session, "_plan_sweep", plans.put_nowait)
+    await store.advance(await store.next_due() - 1400)
+    for _ in range(4):
+        await store.sweep()
+        assert await asyncio.wait_for(plans.get(), 5) <= 1.4
