@@ -1,24 +1,29 @@
 """What a channel can do and how fast it may go. None of it is secret, so every process can read it."""
 
+import re
 from collections.abc import Collection
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ByteSize, ConfigDict, Field, TypeAdapter
+from pydantic import BeforeValidator, ByteSize, ConfigDict, Field, TypeAdapter, WrapValidator, model_validator
 
-from reach_fabric.protocols.limits import Rate
+from reach_fabric.protocols.policy import Span
 from reach_fabric.protocols.section import Section, Text, fold_case
 
 
 def _words(given: Any) -> Any:
     """A list, or words with commas between them."""
     words = given.split(",") if isinstance(given, str) else given
-    return [fold_case(word) for word in words] if isinstance(words, Collection) else words
+    if not isinstance(words, Collection):
+        return words
+    return [word for word in map(fold_case, words) if word != "none"]
 
 
 def _byte_count(given: Any) -> int:
     return int(TypeAdapter(ByteSize).validate_python(given)) if isinstance(given, str) else given
 
 
+_Count = Annotated[int, Field(ge=1, le=10**12)]
+_SpanOrZero = Annotated[Span, WrapValidator(lambda given, check: 0.0 if given in (0, "0") else check(given))]
 Format = Literal["text", "markdown", "html"]
 Unit = Literal["characters", "bytes", "utf16", "sms"]
 Confirmation = Literal["delivered", "read"]
@@ -47,7 +52,7 @@ class Abilities(Section):
     """`email`, `phone`, `person` (their own id) or any word. Channels of a kind share addresses."""
     cost: float = Field(default=0, ge=0)
     """Of one message, in whatever unit the app's other channels use."""
-    dedup_window: float = Field(default=0, ge=0)
+    dedup_window: _SpanOrZero = 0
     """Seconds for which the provider drops a delivery id that it has seen."""
 
     def confirms(self, until: str) -> bool:
@@ -58,11 +63,28 @@ class Abilities(Section):
         return self.model_copy(update={name: getattr(changes, name) for name in changes.model_fields_set})
 
 
-class Bucket(Rate):
+class Window(Section):
+    """A sliding window: at most `amount` sends in any `per` seconds."""
+
+    amount: _Count
+    per: Span = 60
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_a_fraction(cls, given: Any) -> Any:
+        if not isinstance(given, str | int | float):
+            return given
+        typed = re.fullmatch(r"\s*(\d+)\s*(?:/|per\b)(.+)", str(given), re.IGNORECASE)
+        if not typed:
+            raise ValueError("say how many in what time, as in `20/minute` or `{amount: 20, per: 60}`")
+        return {"amount": typed[1], "per": typed[2]}
+
+
+class Bucket(Window):
     """A token bucket: it gains `amount` tokens in `per` seconds, and holds `burst` or else `amount`."""
 
-    per: float = Field(default=1, ge=0.001)
-    burst: int | None = Field(default=None, ge=1)
+    per: Span = 1
+    burst: _Count | None = None
 
 
 class Pace(Section):
@@ -70,12 +92,11 @@ class Pace(Section):
 
     model_config = ConfigDict(allow_inf_nan=False)
 
-    rate: Rate | None = None
-    """A sliding window."""
+    rate: Window | None = None
     bucket: Bucket | None = None
-    quota: int | None = Field(default=None, ge=1)
+    quota: _Count | None = None
     """Sends in a calendar day."""
-    patience: float = Field(default=30, ge=0)
+    patience: _SpanOrZero = 30
     """Seconds that a message waits for a provider that throttles, if it could go another way."""
 
 

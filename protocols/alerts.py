@@ -2,25 +2,21 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
+from reach_fabric.protocols.policy import Several, Span
 from reach_fabric.protocols.section import Section, Text
 
 AlertKind = Literal["send_failed", "send_review", "blocked_words", "test_traffic"]
 """Those that the delivery layer raises."""
 
 
-def _addresses(given: Any) -> Any:
-    """A list, or addresses with commas between them."""
-    return given.split(",") if isinstance(given, str) else given
-
-
 class Alerts(Section):
-    to: Annotated[tuple[Text, ...], BeforeValidator(_addresses)] = ()
+    to: Several[Text] = ()
     """People, channels, agents or topics."""
-    every: float = Field(default=300, ge=1, le=86400)
+    every: Annotated[Span, Field(ge=1, le=86400)] = 300
     """Seconds in which the repeats of an alert are only counted."""
 
 

@@ -6,7 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar, get_args
+from typing import Annotated, ClassVar, Generic, Literal, Self, TypeVar, get_args
 from urllib.parse import quote, quote_plus, unquote
 
 from pydantic import (
@@ -26,6 +26,7 @@ from reach_fabric.protocols.content import Delivery
 from reach_fabric.protocols.inbound import Callback, Inbound, Press
 from reach_fabric.protocols.limits import Replicas
 from reach_fabric.protocols.people import spell_timezone
+from reach_fabric.protocols.policy import Several, Span
 from reach_fabric.protocols.section import fold_case
 from reach_fabric.protocols.wording import clip, suggest
 
@@ -39,13 +40,6 @@ _SHORTEST_TOKEN = 8
 _QUOTED_LENGTH = 300
 
 
-def _pauses(given: Any) -> Any:
-    """A list, one number, or numbers with commas between them."""
-    if isinstance(given, str):
-        return [pause.strip() for pause in given.split(",")]
-    return [given] if isinstance(given, int | float) else given
-
-
 class ChannelSettings(Pace):
     """What a channel's entry in the config may say. Declare each secret as a `SecretStr`."""
 
@@ -56,9 +50,7 @@ class ChannelSettings(Pace):
     replicas: Annotated[Replicas, BeforeValidator(Replicas.parse)] = Replicas(1, 1)
     attempts: int = Field(default=3, ge=1)
     """Tries on this channel before a message moves to the person's next address."""
-    retry: Annotated[tuple[Annotated[float, Field(ge=0, le=86400)], ...] | None, BeforeValidator(_pauses)] = (
-        None
-    )
+    retry: Several[Span] | None = None
     """The seconds before each further try, give or take a fifth, in place of `attempts` and full jitter."""
     on_unknown: Annotated[Literal["resend", "review"], BeforeValidator(fold_case)] = "resend"
     """What follows a send that was cut off, where the provider can neither drop a repeat nor be asked."""

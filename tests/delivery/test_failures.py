@@ -23,7 +23,7 @@ async def test_a_transient_failure_gets_three_attempts_and_then_the_next_channel
 
 async def test_an_explicit_schedule_sets_the_pauses_and_the_attempts(start):
     chat = Provider(otherwise="transient")
-    fabric = await start(chat=(chat, {"retry": "10, 40, 160"}))
+    fabric = await start(chat=(chat, {"retry": "10s, 40, 160 seconds"}))
     task = await fabric.submit("channel:chat", "hi")
     await fabric.advance(300)
     await failure_of(task.result(timeout=5))
@@ -154,6 +154,8 @@ def test_a_stray_exception_that_shows_a_cut_exchange_is_unknown(error, kind):
         ({"retry": [-1]}, "retry"),
         ({"on_unknown": "drop"}, "resend"),
         ({"rate": {"amount": 0}}, "rate.amount"),
+        ({"rate": 20}, "20/minute"),
+        ({"rate": {"amount": 1, "per": 1e18}}, "rate.per"),
         ({"quota_timezone": "Mars/Base"}, "quota_timezone"),
         ({"abilities": {"szie": 3}}, "Did you mean 'size'"),
         ({"replicas": 0}, "replica"),

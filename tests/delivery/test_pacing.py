@@ -21,7 +21,7 @@ async def submit_many(fabric, count, address="channel:chat", **options):
 
 async def test_three_replicas_together_keep_to_twenty_a_minute(start):
     chat = Provider()
-    fabric = await start(chat=(chat, {"replicas": 3, "concurrency": 4, "rate": {"amount": 20, "per": 60}}))
+    fabric = await start(chat=(chat, {"replicas": 3, "concurrency": 4, "rate": "20/minute"}))
     tasks = await submit_many(fabric, 70)
     queue = await queue_of(fabric, "chat")
     assert (len(chat.arrived), queue.throttled, queue.running, queue.waiting) == (20, 50, 0, 0)
