@@ -9,14 +9,14 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import waiting
+from benchmarks import notify, waiting
 from benchmarks.compare import WORKLOADS, Comparison
 from reach_fabric.actors.private_redis import private_redis
 from reach_fabric.fabric.store.server import ask_once
 
 
 async def main() -> bool:
-    names = [*WORKLOADS, "waiting"]
+    names = [*WORKLOADS, "notify", "waiting"]
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument("workloads", nargs="*", default=names, help=f"any of: {', '.join(names)}")
     parser.add_argument("--rounds", type=int, default=3)
@@ -41,6 +41,8 @@ async def main() -> bool:
                     print(f"round {number + 1} of {arguments.rounds}", flush=True)
                     await comparison.run_round()
                 met = comparison.report()
+            if "notify" in arguments.workloads:
+                met &= await notify.measure(redis.url, Path(folder), arguments.seconds, arguments.rounds)
             if "waiting" in arguments.workloads:
                 met &= await waiting.measure(
                     Path(folder), arguments.waiting, arguments.seconds, arguments.rounds

@@ -15,6 +15,8 @@ from reach_fabric.fabric.delivery.channel_agent import channel_agent
 from reach_fabric.fabric.host.context import Context
 from reach_fabric.fabric.people.declared import declared_people
 from reach_fabric.fabric.plan import Plan
+from reach_fabric.fabric.routing.canaries import check_policy
+from reach_fabric.fabric.routing.gates import Gate, GateFunction
 from reach_fabric.fabric.routing.router import router_agent
 from reach_fabric.fabric.schedules import Recurrence
 from reach_fabric.fabric.store.settings import Settings
@@ -34,6 +36,7 @@ R = TypeVar("R")
 P_contra = TypeVar("P_contra", contravariant=True)
 R_co = TypeVar("R_co", covariant=True)
 AdapterT = TypeVar("AdapterT", bound=type[Channel[Any]] | Send)
+GateT = TypeVar("GateT", bound=GateFunction | Agent[Any, Any])
 
 
 class _Handler(Protocol[P_contra, R_co]):
@@ -57,6 +60,7 @@ class App:
         self.name, self.config = check_name(name, "an app"), config
         self.agents: dict[str, Agent[Any, Any]] = {}
         self._adapters: dict[str, type[Channel[Any]]] = {}
+        self._gates: dict[str, Gate] = {}
         self._recurrences: list[Recurrence] = []
 
     @overload
@@ -100,6 +104,30 @@ class App:
         adapter_type: Any = adapter if inspect.isclass(adapter) else channel_of(adapter)
         self._adapters[check_name(name or adapter.__name__, "a channel")] = adapter_type
         return adapter
+
+    def gate(self, gate: GateT, /) -> GateT:
+        """Have a function of an `Outgoing`, or an agent that takes one, judge each message to a person.
+
+        It returns a `Verdict`, or None to let the message pass. Gates are asked in the order of their adding.
+        """
+        if isinstance(gate, Agent):
+            if self.agents.get(gate.name) is not gate:
+                raise ConfigError(f"gate {gate.name} must be an agent of this app")
+            self._gates[gate.name] = Gate(gate.name)
+            return gate
+        try:
+            inspect.signature(gate).bind(None)
+        except (TypeError, ValueError):
+            raise ConfigError(
+                "@app.gate takes a function of one Outgoing, or an agent: put it above @app.agent"
+            ) from None
+        name = getattr(gate, "__name__", type(gate).__name__)
+        earlier = self._gates.get(name)
+        # Running a notebook's cell again replaces its gate, but two lambdas or closures are two gates.
+        if earlier and not (_origin(earlier.function) == _origin(gate) == (gate.__module__, name)):
+            name = f"{name}-{len(self._gates) + 1}"
+        self._gates[name] = Gate(name, gate)
+        return gate
 
     def schedule(
         self,
@@ -163,8 +191,9 @@ class App:
             *agents.values(),
             *(channel_agent(c.name, c.adapter, c.settings) for c in channels.values()),
         ]
+        check_policy(config.policy, channels, config.origin)
         if channels:
-            hosted.append(router_agent())
+            hosted.append(router_agent(config.policy.replicas, list(self._gates.values())))
         if config.templates:
             from reach_fabric.fabric.content.templates import check_templates
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from reach_fabric.cli import operations
+from reach_fabric.cli.answer import answer
 from reach_fabric.cli.common import (
     AppName,
     AppReference,
@@ -20,6 +21,7 @@ from reach_fabric.cli.common import (
 from reach_fabric.cli.doctor import doctor
 from reach_fabric.cli.drill import drill
 from reach_fabric.cli.people import people
+from reach_fabric.cli.route import route
 
 cli = typer.Typer(
     help="Durable mailboxes for AI agents and the people they work for.",
@@ -122,7 +124,7 @@ def trace(
     finish(show_trace(Place(redis, data_dir, app), task, everything, as_json), as_json)
 
 
-for command in (*operations.COMMANDS, doctor, drill):
+for command in (*operations.COMMANDS, answer, route, doctor, drill):
     cli.command()(command)
 cli.add_typer(people, name="people")
 

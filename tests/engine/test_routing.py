@@ -4,8 +4,6 @@ from datetime import timedelta
 import pytest
 
 from reach_fabric import Message
-from reach_fabric.fabric.routing.choice import rank
-from reach_fabric.protocols.health import Health
 from tests.support import failure_of, make_app, until
 
 
@@ -86,8 +84,3 @@ async def test_the_health_table_merges_what_hosts_report(reach):
     health = await until(reported)
     assert (health.up, health.replicas) == (True, 2)
     assert health.latency >= 0.009
-
-
-def test_a_channel_known_to_be_down_is_tried_last():
-    health = {"channel:a": Health(False, 1, 0, 0), "channel:c": Health(True, 1, 1, 0)}
-    assert rank(["a", "b", "c"], health) == ["b", "c", "a"]

@@ -1,0 +1,85 @@
+"""Everything that a decision about one message rests on."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from reach_fabric.fabric.content.inspect import fingerprint
+from reach_fabric.fabric.people.client import People
+from reach_fabric.fabric.routing.canaries import Cohort, Cohorts
+from reach_fabric.fabric.routing.ledger import Ledger
+from reach_fabric.fabric.routing.route import Route
+from reach_fabric.fabric.session import Session
+from reach_fabric.fabric.store.routes import View, said, view_of
+from reach_fabric.fabric.store.settings import Settings
+from reach_fabric.protocols.address import PERSON
+from reach_fabric.protocols.content import Delivery, Message, Question
+from reach_fabric.protocols.envelope import Priority
+from reach_fabric.protocols.health import Health
+from reach_fabric.protocols.people import Person
+
+
+class Case(Struct, gc=False):
+    delivery: Delivery
+    """With no address yet."""
+    via: str | None
+    """For a reply, the channel on which the person wrote."""
+    route: Route
+    person: Person
+    cohort: Cohort
+    settings: Settings
+    view: View
+    ledger: Ledger
+    health: Mapping[str, Health]
+    is_repeat: bool = False
+
+    @property
+    def is_notice(self) -> bool:
+        """Questions and replies are part of a conversation, which no rule for notices may stall."""
+        return not self.via and not isinstance(self.delivery.message, Question)
+
+    @property
+    def is_paced(self) -> bool:
+        """Whether caps and storms apply."""
+        return self.is_notice and self.delivery.priority != "critical"
+
+
+class Cases:
+    """Reads cases from the store, under whatever policy is the latest."""
+
+    def __init__(self) -> None:
+        self._cohorts: Cohorts | None = None
+
+    async def open(
+        self,
+        session: Session,
+        task_id: str | None,
+        person_id: str,
+        message: Message,
+        priority: Priority,
+        via: str | None,
+        route: Route | None,
+        fields: Mapping[str, Any],
+    ) -> Case | None:
+        """None if there is no such person. `fields` are further ones of the delivery."""
+        address, store = PERSON + person_id, session.store
+        viewing = view_of(store, task_id, address, priority)
+        person = await People(session).get(person_id)
+        view = await viewing
+        if person is None:
+            return None
+        settings = session.settings
+        if self._cohorts is None or self._cohorts.policy is not settings.policy:
+            self._cohorts = Cohorts(settings.policy)
+        delivery = Delivery(
+            message=message, person=person_id, language=person.language, priority=priority, **fields
+        )
+        cohort, ledger = self._cohorts.of(person), Ledger.read(view.ledger)
+        health = await session.health() if len(person.addresses) > 1 or not task_id else {}
+        case = Case(
+            delivery, via, route or Route.read(view.route), person, cohort, settings, view, ledger, health
+        )
+        if cohort.rules.no_repeat and case.is_notice and not case.route.record:
+            case.is_repeat = bool(await said(store, address, [fingerprint(message)]))
+        return case

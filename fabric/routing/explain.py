@@ -1,0 +1,84 @@
+"""What the router would do with a message now, without doing it."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import BaseModel
+from pydantic_core import from_json
+
+from reach_fabric.fabric.client.fabric import Fabric
+from reach_fabric.fabric.routing.case import Cases
+from reach_fabric.fabric.routing.decide import Drop, Hold, HurryAhead, Send, decide
+from reach_fabric.fabric.routing.words import blocked_word
+from reach_fabric.protocols.address import PERSON
+from reach_fabric.protocols.content import parse_message
+from reach_fabric.protocols.errors import Rejected
+
+
+class Candidate(BaseModel, frozen=True):
+    channel: str
+    score: float | None = None
+    parts: dict[str, float] = {}
+    """What the score is the sum of."""
+    barred_by: str | None = None
+    reason: str | None = None
+    """Why it is barred, or why it would cut the message."""
+
+
+class Explanation(BaseModel, frozen=True):
+    person: str
+    outcome: Literal["send", "hold", "drop", "fail"]
+    rule: str
+    reason: str
+    channel: str | None = None
+    whole_on: str | None = None
+    until: datetime | None = None
+    """For a hold, when the router would look again."""
+    canaries: tuple[str, ...] = ()
+    candidates: tuple[Candidate, ...] = ()
+    """The best first."""
+
+
+async def explain(fabric: Fabric, address: str, payload: object, priority: str = "normal") -> Explanation:
+    """Gates are not asked, since asking one may do something. Raises `Rejected` as `submit` would."""
+    session, envelope = fabric._session, fabric._request(address, payload, {"priority": priority}).envelope
+    if not envelope.to.startswith(PERSON):
+        raise Rejected("only mail to a person is routed: give person:ID")
+    person_id, message = envelope.to.removeprefix(PERSON), parse_message(from_json(envelope.body or "null"))
+    case = await Cases().open(
+        session, None, person_id, message, envelope.priority or "normal", envelope.via, None, {"id": "0" * 32}
+    )
+    if case is None:
+        raise Rejected(f"no person has the id {person_id!r}")
+    if word := blocked_word(case.settings.policy, message):
+        reason = f"it has the blocked word {word!r}"
+        return Explanation(person=person_id, outcome="fail", rule="blocked_words", reason=reason)
+    step = decide(case, explains=True)
+    candidates = [
+        Candidate(channel=option.channel, barred_by=option.bar.rule, reason=option.bar.reason)
+        if option.bar
+        else Candidate(
+            channel=option.channel,
+            score=round(option.score, 3),
+            parts={name: round(part, 3) + 0 for name, part in option.parts.items()},
+            reason=option.cuts,
+        )
+        for option in step.options
+    ]
+    outcomes: dict[type, Literal["send", "hold", "drop"]] = {
+        Send: "send",
+        Hold: "hold",
+        HurryAhead: "hold",
+        Drop: "drop",
+    }
+    return Explanation(
+        person=person_id,
+        outcome=outcomes.get(type(step), "fail"),
+        rule=step.note.rule,
+        reason=step.note.reason,
+        channel=step.note.channel,
+        whole_on=step.whole_on if isinstance(step, Send) else None,
+        until=datetime.fromtimestamp(step.due / 1000, UTC) if isinstance(step, Hold) and step.due else None,
+        canaries=case.cohort.canaries,
+        candidates=tuple(candidates),
+    )

@@ -1,0 +1,127 @@
+"""The router's operations, typed. lua/core/routes.lua explains what they keep."""
+
+from collections.abc import Awaitable, Generator, Sequence
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from reach_fabric.fabric.store.store import Store
+
+VERSION = 8
+"""How many characters at the start of a stored ledger are its version."""
+_CHUNK = 250
+
+Hurry = Literal["release", "look"]
+"""A question or a reply releases what a storm or a cap holds. Other mail only has it look again."""
+
+
+class Ailment(NamedTuple):
+    kind: Literal["down", "probing", "quota", "throttled"]
+    ends: int
+    """0 if that is not known."""
+
+
+class View(Struct, gc=False):
+    now: int
+    ledger: str = ""
+    ailing: dict[str, Ailment] = {}
+    route: str | None = None
+    is_sending: bool = False
+    """Whether the send that `route` speaks of was stored."""
+    crowd: int = 0
+    """How many messages the router has open."""
+    ahead: str | None = None
+    """The route of the first mail on hold, for a task that is not on hold itself."""
+    passes: bool = False
+    """That mail was hurried, and must wait on."""
+    backlog: int = 0
+    """For the first on hold, how many are."""
+    hurry: Hurry | None = None
+    carried: tuple[str, str] | None = None
+    """The task's status in a digest that was sent, and that digest's record."""
+
+
+class Follower(Struct, gc=False):
+    id: str
+    place: int
+    route: str
+    body: str | None = None
+    """None for a task that was handed off."""
+    deadline: int | None = None
+    sender: str | None = None
+    conversation: str | None = None
+    via: str | None = None
+
+
+class Entry(Struct, gc=False):
+    seen: str
+    """The version that the decision rests on."""
+    size: int
+    ledger: str
+    lifetime: int
+
+
+class Change(Struct, omit_defaults=True, gc=False):
+    entry: Entry | None = None
+    sends: bool = False
+    says: list[str] | None = None
+    window: int | None = None
+    unsent: bool = False
+    """The send in progress has failed."""
+
+
+class Pause(Struct, omit_defaults=True, gc=False):
+    due: int | None = None
+    aside: bool = False
+    """Move to the mailbox of mail on hold."""
+    hurry: Hurry | None = None
+    """As the decision saw it."""
+    text: str | None = None
+
+
+def view_of(store: Store, task_id: str | None, address: str, priority: str) -> Awaitable[View]:
+    """Asked for at once, so that it shares a round trip with what is asked for next."""
+    return _Viewing(store, store.link.call(("route_view", task_id or False, address, priority)))
+
+
+class _Viewing(Struct, gc=False):
+    store: Store
+    verdict: Awaitable[Any]
+
+    def __await__(self) -> Generator[Any, None, View]:
+        verdict = yield from self.verdict.__await__()
+        return msgspec.convert((yield from self.store.check(verdict).__await__()), View)
+
+
+async def said(store: Store, address: str, fingerprints: list[str]) -> set[str]:
+    return set(await store.call("said", address, fingerprints)) if fingerprints else set()
+
+
+class Routes:
+    """Fenced by one claim. What writes is only queued, in order with the handler's other operations."""
+
+    def __init__(self, store: Store, claim: tuple[str, int]) -> None:
+        self._store, self._claim = store, claim
+
+    async def on_hold(self, after: int) -> list[Follower]:
+        return msgspec.convert(await self._store.call("on_hold", self._claim[0], after), list[Follower])
+
+    def note(self, route: str, change: Change) -> None:
+        self._store.link.send(("note_route", *self._claim, route, change))
+
+    def hold(self, pause: Pause) -> None:
+        self._store.link.send(("hold", *self._claim, pause))
+
+    def hurry(self, how: Hurry) -> None:
+        self._store.link.send(("hurry", *self._claim, how))
+
+    def enlist(self, statuses: Sequence[tuple[str, str]]) -> None:
+        self._in_chunks("enlist", statuses)
+
+    def discharge(self, records: Sequence[tuple[str, str]]) -> None:
+        self._in_chunks("discharge", records)
+
+    def _in_chunks(self, operation: str, members: Sequence[tuple[str, str]]) -> None:
+        for first in range(0, len(members), _CHUNK):
+            self._store.link.send((operation, *self._claim, members[first : first + _CHUNK]))

@@ -1,0 +1,84 @@
+"""`reach route`."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from reach_fabric.cli.common import AppName, AsJson, DataDir, RedisUrl, finish
+
+if TYPE_CHECKING:
+    from reach_fabric.cli.place import Place
+    from reach_fabric.fabric.routing.explain import Explanation
+
+_OUTCOMES = {
+    "send": "would be sent",
+    "hold": "would be held",
+    "drop": "would be dropped",
+    "fail": "would fail",
+}
+
+
+def route(
+    person: Annotated[str, typer.Argument(help="A person's id, or person:ID.")],
+    message: Annotated[
+        str, typer.Argument(help="Plain text, a Message as JSON, or - for standard input.")
+    ] = "Hello",
+    priority: Annotated[str, typer.Option(help="critical, normal or bulk.")] = "normal",
+    intent: Annotated[str | None, typer.Option(help="Why it is sent.")] = None,
+    redis: RedisUrl = None,
+    data_dir: DataDir = None,
+    app: AppName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Explain how a message would reach a person now. Nothing is sent or counted, and no gate is asked."""
+    from reach_fabric.cli.place import Place
+
+    given = sys.stdin.read() if message == "-" else message
+    finish(show_route(Place(redis, data_dir, app), person, given, priority, intent, as_json), as_json)
+
+
+async def show_route(
+    place: "Place", person: str, given: str, priority: str, intent: str | None, as_json: bool
+) -> int:
+    from reach_fabric.cli.ask import read_payload
+    from reach_fabric.cli.output import print_json
+    from reach_fabric.fabric.routing.explain import explain
+    from reach_fabric.protocols.address import PERSON
+
+    payload = read_payload(given, as_text=False, takes_text=not given.lstrip().startswith("{"))
+    if intent:
+        payload = {**(payload if isinstance(payload, dict) else {"text": payload}), "intent": intent}
+    async with place.open(even_if_stopped=True) as fabric:
+        found = await explain(fabric, PERSON + person.removeprefix(PERSON), payload, priority.strip().lower())
+    print_json(found) if as_json else _show(found)
+    return 0
+
+
+def _show(found: "Explanation") -> None:
+    from rich.table import Table
+
+    from reach_fabric.cli.output import out
+    from reach_fabric.protocols.wording import inert
+
+    where = f" on {found.channel}" if found.channel and found.outcome == "send" else ""
+    out.print(inert(f"A message to {found.person} {_OUTCOMES[found.outcome]}{where}: {found.reason}."))
+    if found.whole_on:
+        out.print(f"It would be cut there, and go whole on {found.whole_on}.")
+    if found.canaries:
+        out.print(inert(f"Canaries: {', '.join(found.canaries)}"))
+    if not found.candidates:
+        return
+    parts = list(found.candidates[0].parts)
+    table = Table("channel", box=None, pad_edge=False)
+    for heading in ["score", *parts]:
+        table.add_column(heading, justify="right")
+    for candidate in found.candidates:
+        figures = [] if candidate.score is None else [candidate.score, *candidate.parts.values()]
+        table.add_row(candidate.channel, *([f"{figure:.2f}" for figure in figures] or ["-"]))
+    out.print()
+    out.print(table)
+    for candidate in found.candidates:
+        if candidate.reason:
+            verdict = "is ruled out" if candidate.barred_by else "would cut it"
+            out.print(inert(f"{candidate.channel} {verdict}: {candidate.reason}"))
