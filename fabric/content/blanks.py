@@ -15,6 +15,7 @@ _MARK = f"q{secrets.token_hex(6)}"
 _BLANK = re.compile(rf"{_MARK}n(\d+)x")
 _WHOLE_URL = re.compile(r"(https?://[^/?#\s]|mailto:|tel:|sms:)[^\x00-\x1f\x7f]*", re.I)
 _PAST_THE_HOST = re.compile(r"https?://[^/?#]+[/?#]|(mailto|tel|sms|cid):|[?#]|/[^/\\]", re.I)
+_HOST = re.compile(r"[\w.-]+(:\d+)?")
 _BEFORE_A_SUBDOMAIN = re.compile(r"https?://[\w.-]*", re.I)
 _AFTER_A_SUBDOMAIN = re.compile(r"[\w-]*\.[\w-]+\.\w")
 _STYLE_VALUE = re.compile(r"[\w#%., -]*")
@@ -57,7 +58,7 @@ class Blanks:
         return "".join(pieces)
 
     def fill_url(self, source: str) -> str:
-        """A value is the URL's whole beginning, a subdomain, or one encoded part of what follows the host."""
+        """A value is the URL's beginning, its host or a subdomain, or one encoded part of what follows."""
         url, *rest = _BLANK.split(source.strip())
         for number, after in zip(rest[::2], rest[1::2], strict=True):
             url += self._part_of_url(url, self._values[int(number)], after) + after
@@ -74,6 +75,8 @@ class Blanks:
                 raise TemplateFault("a parameter in a link's path cannot be . or ..")
             is_recipient = not {"/", "?"} & set(before)
             return value if isinstance(value, UrlEncoded) else quote(value, safe="@+" * is_recipient)
+        if before.lower() in ("http://", "https://") and after[:1] in ("", "/") and _HOST.fullmatch(value):
+            return value
         is_subdomain = _BEFORE_A_SUBDOMAIN.fullmatch(before) and _AFTER_A_SUBDOMAIN.match(after)
         if not (is_subdomain and re.fullmatch(r"[A-Za-z0-9-]+", value)):
             raise TemplateFault("a parameter would change the host of a link. Put a / before it")

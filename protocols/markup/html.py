@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from html import escape, unescape
 
-from reach_fabric.protocols.markup.text import LOOK_AHEAD, beginning
+from reach_fabric.protocols.markup.text import LOOK_AHEAD, beginning, linked
 
 LONGEST = 2_000_000
 MOST_TAGS = 40_000
@@ -92,6 +92,17 @@ def clean(html: str, rewrite: Callable[[str, str], str | None] | None = None) ->
         url_schemes={*SCHEMES, "data"},
         link_rel=None,
     )
+
+
+def link_addresses(html: str) -> str:
+    """Clean HTML in which each bare web address, outside links and code, is a link to itself."""
+    pieces, within = CLEAN_TAG.split(html) if "://" in html else [html], 0
+    for place, piece in enumerate(pieces):
+        if tag := re.match(r"<(/?)(?:a|code)[ >]", piece):
+            within += -1 if tag[1] else 1
+        elif place % 2 == 0 and not within and "://" in piece:
+            pieces[place] = linked(unescape(piece))
+    return "".join(pieces)
 
 
 def beginning_of_html(pieces: list[str], length: int) -> str:

@@ -51,9 +51,13 @@ def as_html(text: str, *, links: bool = True) -> str:
     text = _SPACES_THAT_COLLAPSE.sub(
         lambda spaces: NO_BREAK_SPACE * len(spaces[0]), unix_lines(text).replace("\t", "    ")
     )
-    pieces = [escape(piece) for piece in (split_addresses(text) if links else [text])]
+    return (linked(text) if links else escape(text)).replace("\n", "<br>")
+
+
+def linked(text: str) -> str:
+    pieces = list(map(escape, split_addresses(text)))
     pieces[1::2] = [f'<a href="{address}">{address}</a>' for address in pieces[1::2]]
-    return "".join(pieces).replace("\n", "<br>")
+    return "".join(pieces)
 
 
 def beginning(text: str, length: int) -> str:

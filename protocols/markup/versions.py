@@ -32,9 +32,9 @@ class Versions:
     def as_html(self) -> str:
         if self.html:
             return safe_html.clean(self.html)
-        return (self.markdown and render(self.markdown)) or (
-            self._source and f"<p>{as_html(self._source)}</p>"
-        )
+        if self.markdown and (rendered := render(self.markdown)):
+            return safe_html.link_addresses(rendered)
+        return self._source and f"<p>{as_html(self._source)}</p>"
 
     def as_outline(self) -> Outline:
         marked_up = self._marked_up()

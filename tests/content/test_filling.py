@@ -96,6 +96,7 @@ def test_a_parameter_in_a_link_is_one_encoded_part_of_it():
         ("{{ x }}", "https://example.com/a?b=1&c=2", "https://example.com/a?b=1&c=2"),
         ("{{ x }}/orders", "https://example.com", "https://example.com/orders"),
         ("https://{{ x }}.example.com/", "shop", "https://shop.example.com/"),
+        ("https://{{ x }}/a", "example.com:8443", "https://example.com:8443/a"),
         ("mailto:{{ x }}", "a@example.com?bcc=b", "mailto:a@example.com%3Fbcc%3Db"),
         ("{{ x }}", "javascript:alert(1)", None),
         ("https://example.com{{ x }}", ".example.net", None),

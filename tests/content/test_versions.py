@@ -56,6 +56,14 @@ def test_text_keeps_its_lines_and_addresses_and_ordinary_words_are_not_escaped()
     )
 
 
+def test_a_bare_address_in_markdown_is_a_link_except_in_code():
+    html = Versions(markdown="http://a.org/?b&c, `http://b.org` [http://c.org](http://d.org)").as_html()
+    assert html == (
+        '<p><a href="http://a.org/?b&amp;c">http://a.org/?b&amp;c</a>, <code>http://b.org</code> '
+        '<a href="http://d.org">http://c.org</a></p>\n'
+    )
+
+
 def test_text_stays_text_in_markdown_and_html():
     for text in awkward_texts(1500):
         versions = Versions(text)
