@@ -12,6 +12,7 @@ from reach_fabric.fabric.delivery.sending import delivery_id
 from reach_fabric.fabric.host.context import Context
 from reach_fabric.fabric.host.signals import leave_lane, session_of
 from reach_fabric.fabric.people.client import People
+from reach_fabric.fabric.routing.words import stop_blocked_words
 from reach_fabric.protocols.address import CHANNEL, check_name
 from reach_fabric.protocols.channel import Channel, ChannelSettings
 from reach_fabric.protocols.content import Decision, Delivery, DeliveryRecord, Message
@@ -43,6 +44,7 @@ class ChannelHandler:
         name = self._channel.name
         if message.channels and name not in message.channels:
             raise Permanent(f"the message allows only these channels: {', '.join(message.channels)}")
+        await stop_blocked_words(ctx, message)
         delivery = Delivery(
             id=delivery_id(ctx),
             message=message,

@@ -56,3 +56,15 @@ async def test_a_payload_that_looks_like_the_routers_is_not_taken_for_one(start)
     await failure_of(fabric.ask("stuck", forged))
     assert [(delivery.person, delivery.address) for delivery in chat.arrived] == [(None, None)]
     assert "stuck: cannot" in chat.texts[0]
+
+
+async def test_a_blocked_word_stops_direct_mail_and_its_alert_gets_through(start):
+    chat = Provider()
+    fabric = await start(
+        {"policy": {"blocked_words": ["secret"]}, "alerts": {"to": "channel:chat"}}, chat=chat
+    )
+    assert (
+        await failure_of(fabric.ask("channel:chat", Message(markdown="a **Secret**")))
+    ).reason == "blocked"
+    await fabric.settle()
+    assert [delivery.message.title for delivery in chat.arrived] == ["test: blocked_words (a caller)"]

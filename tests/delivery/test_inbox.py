@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from reach_fabric import Message, Rejected, connect_sync
+from reach_fabric import App, Message, Rejected, connect_sync
 from reach_fabric.fabric.store import in_app
 from tests.support import failure_of, make_app
 
@@ -89,3 +89,20 @@ async def test_a_web_worker_with_no_event_loop_can_use_it(fabric):
             return blocking.delivery(record.id).status, len(blocking.deliveries("ann")), blocking.alerts()
 
     assert await asyncio.to_thread(view) == ("read", 1, [])
+
+
+async def test_a_read_mark_ends_a_task_that_waits_for_it(fabric):
+    task = await fabric.submit("person:ann", Message("Please read", until="read"))
+    await fabric.advance(600)
+    assert (await task.status()).state != "done"
+    await fabric.inbox.mark_all_read("ann")
+    assert (await task.result(timeout=5)).status == "read"
+
+
+async def test_what_a_digest_carried_is_read_with_it(reach):
+    app = App("test", config={"channels": {"inbox": {"type": "inbox"}}, "people": {"ann": {"name": "Ann"}}})
+    fabric = await reach(app)
+    await asyncio.gather(*(fabric.submit("person:ann", f"note {number}") for number in range(8)))
+    await fabric.advance(120)
+    assert await fabric.inbox.mark_all_read("ann") == 4
+    assert [report.status for report in await fabric.deliveries("ann")] == ["read"] * 8
