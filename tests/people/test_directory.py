@@ -3,8 +3,9 @@ from contextlib import suppress
 
 import pytest
 
-from reach_fabric import Rejected, Unconfirmed, connect, connect_sync
+from reach_fabric import Message, Rejected, Unconfirmed, connect, connect_sync
 from reach_fabric.fabric.store import link
+from tests.people.conftest import app_with
 from tests.store.proxy import proxy_to
 from tests.support import until
 
@@ -167,3 +168,32 @@ async def test_a_change_that_redis_did_not_answer_is_unconfirmed_and_can_be_repe
         await until(is_back)
         await raised.value.repeat()
     assert [change.kind for change in await fabric.people.history("ann")] == ["added", "unsubscribed"]
+
+
+async def test_the_router_follows_preferences_consent_and_dead_addresses(fabric, people):
+    async def outcome(intent=None, **options):
+        record = await fabric.ask("person:ann", Message("hi", intent=intent), **options)
+        return record.channel or record.status
+
+    await people.add("ann", addresses=ANN, preferences={"billing": ["chat"], "critical": ["phone"]})
+    assert [await outcome(), await outcome("Billing"), await outcome(priority="critical")] == [
+        "mail",
+        "chat",
+        "sms",
+    ]
+    await people.unsubscribe("ann", "phone")
+    fabric.break_channel("mail", "refused")
+    assert await outcome(priority="critical") == "chat"
+    assert list((await people.get("ann")).suppressed) == ["mail"]
+    await people.unsubscribe("ann", intent="billing")
+    assert await outcome("billing", priority="critical") == "dropped"
+
+
+async def test_a_handler_can_look_people_up(reach):
+    app = app_with({"ann": {"name": "Ann", "addresses": ANN}})
+
+    @app.agent
+    async def greet(ctx, alias: str) -> str:
+        return f"Hello, {(await ctx.people.find(alias)).name}"
+
+    assert await (await reach(app)).ask(greet, "chat:U1") == "Hello, Ann"

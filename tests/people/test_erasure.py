@@ -148,3 +148,33 @@ async def test_what_they_wrote_and_what_an_agent_keeps_under_their_id_goes_too(r
     assert keys_that_hold(MARK, fabric.redis_url) == {}
     assert (await fabric.state(desk, "bo")).said == ["hello"]
     assert (await fabric.overview()).open == 0
+
+
+async def test_digests_holds_escalations_and_a_send_under_way_leave_no_trace(reach):
+    channels = {**CHANNELS, "chat": {"type": "console", "abilities": {"receipts": "read"}, "rate": "6/hour"}}
+    policy = {"no_repeat": "1h", "caps": {"most": 5}, "blocked_words": "forbidden"}
+    fabric = await reach(app_with({ID: PROFILE}, channels, policy=policy))
+
+    async def send(text, priority="normal", **fields):
+        await fabric.tell(
+            f"person:{ID}", Message(f"{text} {MARK}", channels=["chat"], **fields), priority=priority
+        )
+        await fabric.settle()
+
+    await send("unread", until="read", escalate_after=900)
+    await send("forbidden")
+    for number in range(8):
+        await send(f"storm {number}")
+    await fabric.advance(61)
+    for number in range(8):
+        await send(f"more {number}", ["normal", "bulk", "critical", "critical"][number % 4])
+    assert any("storm 2" in sent.text and "storm 7" in sent.text for sent in fabric.sent)
+    assert (await fabric.people.export(ID))["routing"]
+
+    sent = len(fabric.sent)
+    await fabric.people.erase(ID)
+    await fabric.settle()
+    assert keys_that_hold(MARK, fabric.redis_url) == {}
+    await fabric.advance(2 * 86400)
+    overview = await fabric.overview()
+    assert (overview.open, overview.review, overview.finished, len(fabric.sent)) == (0, 0, 0, sent)
