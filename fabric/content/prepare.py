@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from reach_fabric.fabric.content.footer import links_of, note_of_left_out, ways_to_answer
 from reach_fabric.fabric.content.layout import LAYOUTS, TextLayout, heading
@@ -112,9 +113,9 @@ class _Draft:
         phrases, body = self._phrases, self.message.versions
         if body.is_huge_text:
             body = Versions(body.as_text().lstrip()[: most_characters(self._abilities) + LOOK_AHEAD])
-        notice = [Block([Run(phrases.whole_on.format(self._whole_on) if self._whole_on else phrases.cut)])]
-        for cuttable, kept in ([], self._links), (self._links, []):
-            footer = notice + kept + self._answering
+        notices = [phrases.whole_on.format(self._whole_on), phrases.cut] if self._whole_on else [phrases.cut]
+        for (cuttable, kept), notice in product([([], self._links), (self._links, [])], notices):
+            footer = [Block([Run(notice)]), *kept, *self._answering]
             bodies = {
                 name: self._longest(LAYOUTS[name](self._heading, body, cuttable), footer) for name in formats
             }

@@ -88,6 +88,10 @@ def test_the_notice_is_in_the_readers_language_and_says_where_the_whole_is():
     assert text == "Wort " * 25 + "Wort\n\n(Gekürzt. Ganzer Text: mail.)"
 
 
+def test_naming_the_other_channel_never_costs_the_room_that_the_router_counted_on():
+    assert sent("word " * 99, size=25, whole_on="mail").message.text == "word word\n\n(Cut to fit.)"
+
+
 def test_a_plainer_format_that_fits_is_better_than_a_cut():
     delivery = sent(Message(markdown="<" * 30), size=40, formats=ALL)
     assert (delivery.cut, delivery.message.text, delivery.message.html) == (False, "<" * 30, None)
