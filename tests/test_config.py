@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from reach_fabric.adapters.config_file import load_config
+from reach_fabric.protocols.config import Config
 from reach_fabric.protocols.errors import ConfigError
 from reach_fabric.protocols.limits import Limits
 
@@ -191,3 +192,9 @@ def test_a_mapping_that_holds_itself_is_refused():
 def test_the_manual_lists_every_limit():
     manual = (Path(__file__).parents[1] / "docs" / "configuration.md").read_text(encoding="utf-8")
     assert [name for name in Limits.model_fields if f"| `{name}` |" not in manual] == []
+
+
+def test_the_manual_lists_every_section():
+    manual = (Path(__file__).parents[1] / "docs" / "configuration.md").read_text("utf-8")
+    index = manual.partition("| Section |")[2].partition("\n\n")[0]
+    assert set(re.findall(r"^\| `(\w+)` \|", index, re.MULTILINE)) == set(Config.model_fields)

@@ -87,6 +87,10 @@ def person_of(person_id: str, record: Record, settings: Settings) -> Person:
         for channel in _channels(key, kinds):
             if channel == key or channel not in details.addresses:
                 addresses[channel] = found.address
+        # One that was given for a channel which is gone is still an address of its kind.
+        for channel in heirs_of(key, settings) if key in settings.heirs else ():
+            if found.alias.startswith(f"{kinds[channel]}:"):
+                addresses.setdefault(channel, found.address)
     for channel, kind in kinds.items():
         if kind == OWN_ID:
             addresses[channel] = person_id

@@ -68,12 +68,14 @@ async def test_renaming_a_channel_undoes_no_unsubscribe_and_no_suppression(fabri
     await people.unsubscribe("ed", "mail", "offers")
     await people.unsubscribe("ed", "chat")
     await people.suppress("ed", "mail")
+    await people.add("ann", addresses={"mail": "ann@example.com", "chat": "U2"})
     for mail, chat in [("post", "talk"), ("letters", "words")]:
         channels = {mail: CHANNELS["mail"], chat: CHANNELS["chat"], "sms": CHANNELS["sms"]}
         await deploy(fabric, app_with({"ed": {"addresses": {mail: "ed@example.com", chat: "U1"}}}, channels))
         ed = await people.get("ed")
         assert [name for name in channels if ed.is_unsubscribed(name, "offers")] == [mail, chat]
         assert list(ed.suppressed) == [mail]
+        assert (await people.get("ann")).addresses == {mail: "ann@example.com"}
     assert await people.resubscribe("ed", "words")
     assert await people.unsuppress("ed", "letters")
     ed = await people.get("ed")
