@@ -14,8 +14,11 @@ _ACTS_ON_A_TERMINAL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u20
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest of the known names, or lists a few."""
     by_folded = {candidate.casefold(): candidate for candidate in sorted(known)}
-    if nearest := difflib.get_close_matches(name.casefold()[:200], by_folded, n=1):
-        return f"Did you mean {by_folded[nearest[0]]!r}?"
+    # A shared `person:` would make any two short ids look alike.
+    scheme = "".join(re.findall(r"^\w+:", name.casefold()))
+    by_rest = {folded.removeprefix(scheme): candidate for folded, candidate in by_folded.items()}
+    if nearest := difflib.get_close_matches(name.casefold().removeprefix(scheme)[:200], by_rest, n=1):
+        return f"Did you mean {by_rest[nearest[0]]!r}?"
     if not by_folded:
         return "None is defined."
     more = ", ..." if len(by_folded) > _SHOWN else "."

@@ -52,7 +52,10 @@ def test_a_rerun_a_resend_and_a_receipt_that_comes_twice_are_no_faults():
 
 
 def test_a_task_a_subtask_a_tell_and_a_message_can_be_lost():
-    parent, message = receipt("parent", tells=[accepted("tell")]), Receipt("message", "person:ed", "1")
+    parent, message = (
+        receipt("parent", tells=[accepted("tell")]),
+        Receipt("message", "person:ed", "1", is_sent=True),
+    )
     lost = wrongs(accepted("task"), Began("subtask", "a"), parent, message)["lost"]
     assert sorted(lost) == ["message", "subtask", "task", "tell"]
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from msgspec import Struct
 
 from reach_fabric.drill.evidence import Accepted, Began, Raised, Receipt, Record, Returned, Sent
-from reach_fabric.protocols.address import PERSON
 
 EXAMPLES = 10
 
@@ -19,7 +18,7 @@ CREATE TABLE tasks (
     id PRIMARY KEY, address, seen, runs DEFAULT 0, sender, lane, place, ending, detail, rests
 ) WITHOUT ROWID;
 CREATE INDEX open ON tasks (seen) WHERE ending IS NULL;
-CREATE TABLE receipts (task, run, lane, read, wrote);
+CREATE TABLE receipts (task, run, lane, read, wrote, is_sent);
 CREATE TABLE sends (delivery PRIMARY KEY, times) WITHOUT ROWID;
 """
 _NOTE = "INSERT INTO tasks (id, address, seen, {}) VALUES (?, ?, ?, {}) ON CONFLICT DO UPDATE SET {}"
@@ -34,12 +33,12 @@ _COMMITS = """
 CREATE TEMP TABLE commits AS
 SELECT task, lane, read, wrote, min(rowid) AS turn FROM receipts GROUP BY task, run
 """
-_LOST = f"""
+_LOST = """
 SELECT id, address, coalesce(detail, 'it was accepted, and never ended') FROM tasks
 WHERE ending IS NULL OR ending = 'lost'
 UNION ALL
 SELECT id, address, 'it ended as sent, and no channel sent it' FROM tasks
-WHERE ending = 'committed' AND address LIKE '{PERSON}%' AND id NOT IN (SELECT delivery FROM sends)
+WHERE id IN (SELECT task FROM receipts WHERE is_sent) AND id NOT IN (SELECT delivery FROM sends)
 """
 _REPEATED = """
 SELECT task, address, 'it committed ' || total || ' times'
@@ -129,8 +128,8 @@ class Audit:
         self.last_end = time.monotonic()
         self._db.execute(_COMMITTED, (receipt.task, receipt.address, self.last_end))
         self._db.execute(
-            "INSERT INTO receipts VALUES (?, ?, ?, ?, ?)",
-            (receipt.task, receipt.run, receipt.lane, receipt.read, receipt.wrote),
+            "INSERT INTO receipts VALUES (?, ?, ?, ?, ?, ?)",
+            (receipt.task, receipt.run, receipt.lane, receipt.read, receipt.wrote, receipt.is_sent),
         )
         for tell in receipt.tells:
             self.accept(tell, sender=receipt.lane or receipt.task)

@@ -48,6 +48,8 @@ class Receipt(_Record):
     lane: str | None = None
     read: int | None = None
     wrote: int | None = None
+    is_sent: bool = False
+    """Whether it ended as a message that was sent to a person."""
     """Checksums of the key's state."""
     tells: list[Accepted] = []
 

@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -20,7 +21,10 @@ from reach_fabric.drill.memory import RETENTION
 from reach_fabric.drill.witness import note_send, witnessed
 from reach_fabric.fabric.client.fabric import Fabric
 from reach_fabric.fabric.plan import Plan
+from reach_fabric.protocols.abilities import Pace
+from reach_fabric.protocols.callbacks import Callbacks
 from reach_fabric.protocols.errors import ConfigError
+from reach_fabric.protocols.policy import Policy
 from reach_fabric.testing.capture import captured_channels
 
 _LIMITS = {
@@ -37,8 +41,18 @@ _LONGEST_PARENT = 10
 
 def plan_for(app: App, evidence: Path) -> Plan:
     config = load_config(app.config, read_environment=False)
-    config = config.model_copy(update={"limits": config.limits.model_copy(update=_LIMITS)})
-    channels = captured_channels(config, app._adapters, partial(note_send, str(evidence)))
+    # The audit follows each message to a send of its own, and no load should wait for a clock.
+    policy = Policy.model_validate(
+        {"storms": False, "quiet_hours": False, "replicas": config.policy.replicas}
+    )
+    changes = {"limits": config.limits.model_copy(update=_LIMITS), "policy": policy, "callbacks": Callbacks()}
+    config = config.model_copy(update=changes)
+    channels = {
+        name: replace(channel, settings=channel.settings.model_copy(update=dict(Pace())))
+        for name, channel in captured_channels(
+            config, app._adapters, partial(note_send, str(evidence))
+        ).items()
+    }
     return witnessed(app._plan(config, app.agents, channels), str(evidence))
 
 

@@ -18,7 +18,7 @@ from reach_fabric.fabric.client.tools import Tools
 from reach_fabric.fabric.host.context import Context
 from reach_fabric.fabric.plan import Plan
 from reach_fabric.protocols.address import PERSON
-from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.content import Delivery, DeliveryRecord
 from reach_fabric.protocols.envelope import Envelope, Terms
 from reach_fabric.protocols.identity import random_id
 from reach_fabric.testing.capture import stand_in
@@ -39,6 +39,7 @@ def _checksum(state: str | None) -> int:
 
 class _WitnessedContext(Context[Any]):
     evidence: str
+    result: object = None
 
     async def _submit(self, request: Request) -> Task[Any]:
         task = await super()._submit(request)
@@ -53,6 +54,11 @@ class _WitnessedContext(Context[Any]):
         attempt, lane = self._attempt, lane_of(self.address, self.key, self.priority)
         tells = attempt.tells or []
         receipt = Receipt(self.task_id, self.address, random_id(), lane)
+        if self.address.startswith(PERSON):
+            # One that waited for a person had left its lane, and one that a gate dropped needs no send.
+            status = self.result.status if isinstance(self.result, DeliveryRecord) else None
+            receipt.is_sent = status == "sent"
+            receipt.lane = lane if receipt.is_sent else None
         # The store drops a tell whose idempotency key it has seen, so such a one is not owed.
         receipt.tells = [self._owed(tell) for tell in tells if not (tell.terms and tell.terms.once)]
         if codec := attempt.host.state:
@@ -80,7 +86,7 @@ class _Witness:
             self.aclose = self._handler.aclose
 
     @contextmanager
-    def _watching(self, ctx: Context[Any]) -> Iterator[Context[Any]]:
+    def _watching(self, ctx: Context[Any]) -> Iterator[_WitnessedContext]:
         witnessed, has_state = _WitnessedContext(ctx._attempt), hasattr(ctx, "state")
         witnessed.evidence = self._evidence
         if has_state:
@@ -100,7 +106,8 @@ class _Witness:
 class AsyncWitness(_Witness):
     async def __call__(self, ctx: Context[Any], payload: Any) -> Any:
         with self._watching(ctx) as witnessed:
-            return await self._handler(witnessed, payload)
+            witnessed.result = await self._handler(witnessed, payload)
+        return witnessed.result
 
 
 class PlainWitness(_Witness):

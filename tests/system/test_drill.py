@@ -20,7 +20,7 @@ pytestmark = pytest.mark.timeout(300)
 APP = """
 from pathlib import Path
 from pydantic import BaseModel
-from reach_fabric import App, Message
+from reach_fabric import App, Message, Verdict
 
 config = {
     "channels": {"hook": {"type": "webhook", "url": "${UNSET_URL}"}},
@@ -35,11 +35,16 @@ class Basket(BaseModel):
 async def pager(delivery):
     Path(__file__).with_name("touched").touch()
 
+@app.gate
+def no_secrets(outgoing):
+    return Verdict.drop("secret") if outgoing.message.plain == "secret" else None
+
 @app.agent(state=Basket, subscribes="topic:sales")
 def basket(ctx, item: str) -> None:
     if item == "scheduled":
         Path(__file__).with_name("touched").touch()
     ctx.state = Basket(items=[*ctx.state.items[-3:], item])
+    ctx.tell("person:ed", "secret")
     ctx.tell("person:ed", Message(item, channels=["pager"]))
 
 @app.agent
