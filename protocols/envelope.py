@@ -37,6 +37,8 @@ class Terms(Struct, omit_defaults=True, gc=False):
     detach: bool = False
     binds: bool = False
     """It ends with its parent although it goes to a person, as a question does."""
+    decisive: bool = False
+    """Of a wait for a signal: when it ends, its task runs, whatever else that waits for."""
     once: str | None = None
     """A digest of the address and the idempotency key."""
     digest: str | None = None

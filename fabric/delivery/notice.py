@@ -2,12 +2,21 @@
 
 import asyncio
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any
 
 import pydantic_core
 
 from reach_fabric.fabric.host.context import Context
-from reach_fabric.fabric.host.signals import leave_lane, session_of, start_over, visit_id, wait_for_signal
+from reach_fabric.fabric.host.signals import (
+    SignalWait,
+    leave_lane,
+    session_of,
+    start_over,
+    visit_id,
+    wait_for_signal,
+)
+from reach_fabric.fabric.replies.asking import NoLongerOpen
 from reach_fabric.fabric.store.signals import send_signal
 from reach_fabric.protocols.address import PERSON, is_for_people
 from reach_fabric.protocols.content import Answer, DeliveryRecord, Message, Question, parse_message
@@ -66,22 +75,32 @@ async def _have_it_done(ctx: Context, question: Question[Any], sending: Sending)
 
 
 async def _ask(ctx: Context, question: Question[Any], sending: Sending) -> Answer[Any] | None:
-    """An answer can come before the send is over, as while a receipt is awaited."""
     name = f"answer:{visit_id(ctx)}"
-    answered = asyncio.ensure_future(wait_for_signal(ctx, name, question.expires))
-    sent = asyncio.ensure_future(sending)
-    try:
-        await asyncio.wait([answered, sent], return_when=asyncio.FIRST_COMPLETED)
-        if not answered.done():
-            sent.result()
-            leave_lane(ctx)
-        body = await answered
-    finally:
-        for branch in (answered, sent):
-            if not branch.cancel() and not branch.cancelled():
-                branch.exception()
+    wait = SignalWait(ctx, name, question.expires, decisive=True)
+    if wait.was_over:
+        sending.close()
+        body = await wait.body()
+    else:
+        body = await _send_while_waiting(ctx, sending, wait)
     if body is None:
         # Expiry is a signal too, so that an answer at the last moment is either used or told that it is late.
         await send_signal(session_of(ctx).store, ctx.task_id, name)
         body = await wait_for_signal(ctx, name)
     return Answer.model_validate_json(body) if body else None
+
+
+async def _send_while_waiting(ctx: Context, sending: Sending, wait: SignalWait) -> str | None:
+    """An answer can come before the send is over, as while a receipt is awaited."""
+    answered, sent = asyncio.ensure_future(wait.body()), asyncio.ensure_future(sending)
+    try:
+        await asyncio.wait([answered, sent], return_when=asyncio.FIRST_COMPLETED)
+        if not answered.done():
+            # If so, word of the answer or the expiry is on its way.
+            with suppress(NoLongerOpen):
+                sent.result()
+            leave_lane(ctx)
+        return await answered
+    finally:
+        for branch in (answered, sent):
+            if not branch.cancel() and not branch.cancelled():
+                branch.exception()

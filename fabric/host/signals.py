@@ -45,13 +45,32 @@ def leave_lane(ctx: Context) -> None:
     ctx._session.store.link.send(("leave_lane", *claim_of(ctx)))
 
 
+class SignalWait:
+    """A `decisive` one is timed from the task's arrival at this address.
+
+    Its end runs the task even from a hold, so the handler must then wait for nothing else.
+    """
+
+    def __init__(self, ctx: Context, name: str, timeout: When | None, *, decisive: bool = False) -> None:
+        delay, due = (None, None) if timeout is None else milliseconds("timeout", timeout)
+        self._journal = ctx._attempt.open_journal()
+        self._envelope = Envelope("signal", to=f"signal:{name}", terms=Terms(delay, due, decisive=decisive))
+        self._journal.name(self._envelope, b"", None)
+        self._entry = self._journal.find(self._envelope.id)
+
+    @property
+    def was_over(self) -> bool:
+        """Whether it had ended before this run began."""
+        return bool(self._entry and self._entry.seq and not self._entry.void)
+
+    async def body(self) -> str | None:
+        # Cancelling the wait leaves its timer running, for a retry to find.
+        outcome = await self._journal.request(self._envelope, self._entry, cancels=False)
+        if outcome.causes:
+            raise TaskFailed(outcome.causes)
+        return outcome.body
+
+
 async def wait_for_signal(ctx: Context, name: str, timeout: When | None = None) -> str | None:
     """The body of this task's signal, or None once the time is up. A rerun waits only for what is left."""
-    terms = None if timeout is None else Terms(*milliseconds("timeout", timeout))
-    journal, envelope = ctx._attempt.open_journal(), Envelope("signal", to=f"signal:{name}", terms=terms)
-    journal.name(envelope, b"", None)
-    # Cancelling the wait leaves its timer running, for a retry to find.
-    outcome = await journal.request(envelope, journal.find(envelope.id), cancels=False)
-    if outcome.causes:
-        raise TaskFailed(outcome.causes)
-    return outcome.body
+    return await SignalWait(ctx, name, timeout).body()

@@ -19,6 +19,11 @@ _TASK_ID_DIGITS = 32
 _GIST, _SHOWN_TEXT = 60, 100_000
 
 
+class NoLongerOpen(Ended):
+    def __init__(self) -> None:
+        super().__init__("cancelled", "the question is no longer open")
+
+
 async def answerable(ctx: Context, delivery: Delivery, abilities: Abilities) -> Delivery:
     """Each try makes a new link, here in the sending process, so that the store sees only its hash."""
     message = delivery.message
@@ -35,7 +40,7 @@ async def answerable(ctx: Context, delivery: Delivery, abilities: Abilities) -> 
     body = shown.model_dump_json(exclude_defaults=True)
     posed = await Questions(session.store).pose(claim_of(ctx), delivery.id[:_TASK_ID_DIGITS], put, body)
     if posed is None:
-        raise Ended("cancelled", "the question is no longer open")
+        raise NoLongerOpen
     question_id, code, is_handed = posed
     labels = (RETRY, FAIL) if is_handed else shown.choices
     buttons = [Button(label=label, data=f"{question_id}:{place}") for place, label in enumerate(labels)]

@@ -182,7 +182,6 @@ async def test_a_link_outlives_its_server_and_the_next_waits_for_the_port(site):
     assert (await task.result()).text == "Ann"
 
 
-@pytest.mark.xfail(reason="needs the router's rules", strict=False)
 async def test_replies_presses_and_receipts_need_the_channels_signature_and_count_once(site):
     heard = []
 

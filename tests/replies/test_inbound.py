@@ -29,7 +29,6 @@ async def write(fabric, person, text, channel="chat", **more):
     return taken
 
 
-@pytest.mark.xfail(reason="needs the router's rules", strict=False)
 async def test_a_subscriber_hears_each_message_once_and_replies_the_way_it_came(reach):
     app, heard = echoing()
     fabric = await reach(app)
@@ -85,7 +84,6 @@ async def test_talk_goes_to_the_agent_and_makes_a_bare_yes_doubtful(reach):
     assert (await task.result()).choice == "yes"
 
 
-@pytest.mark.xfail(reason="needs the router's rules", strict=False)
 async def test_stop_unsubscribes_from_that_channel_until_start(reach):
     app, heard = echoing()
     fabric = await reach(app)

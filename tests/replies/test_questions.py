@@ -4,12 +4,13 @@ from datetime import date, timedelta
 import pytest
 from pydantic import BaseModel, Field, field_validator
 
-from reach_fabric import Message, Permanent, Question, Rejected
+from reach_fabric import App, Message, Permanent, Question, Rejected
 from reach_fabric.fabric.replies.intake import Intake
 from reach_fabric.fabric.store.server import ask_once
 from reach_fabric.protocols.inbound import Inbound, Press
 from tests.replies.conftest import code_of, office, put
 from tests.support import failure_of
+from tests.system.processes import REACH, finished
 
 
 def approval(text="Go?", **more):
@@ -323,3 +324,82 @@ async def test_silence_moves_a_task_on_and_only_the_current_hop_answers(reach):
     causes = [cause.message for cause in (await failure_of(task.result())).causes]
     assert causes == ["ann chose to fail it", "no answer came in time", "told on sms", "too blurry"]
     assert "eve" not in {sent.person for sent in fabric.sent}
+
+
+# Through the router's rules
+
+
+async def test_an_answer_stops_escalation_and_silence_does_not(reach, waiting):
+    channels = {
+        name: {"type": "console", "abilities": {"replies": True, "receipts": ["read"]}} for name in "ab"
+    }
+    config = {"channels": channels, "people": {"ann": {"addresses": {"a": "1", "b": "2"}}}}
+    fabric = await reach(App("test", config=config | {"limits": {"waiting": waiting}}))
+    quick, asked = await put(fabric, "person:ann", approval("Quick?", until="read", escalate_after=300))
+    assert await fabric.reply(asked, "yes") == "answered"
+    slow, first = await put(fabric, "person:ann", approval("Slow?", until="read", escalate_after=300))
+    await fabric.advance(301)
+    await fabric.restart()
+    await fabric.settle()
+    assert [sent.text[:4] for sent in fabric.sent] == ["Quic", "Slow", "Slow"]
+    second = fabric.sent[-1]
+    assert second.channel != first.channel and code_of(second) == code_of(first)
+    await fabric.receipt(second)
+    assert [await fabric.reply(sent, "no") for sent in (first, second)] == ["answered", "late"]
+    assert [(await task.result()).choice for task in (quick, slow)] == ["yes", "no"]
+
+
+async def test_a_question_that_was_held_for_the_night_is_asked_once_and_answered(reach, waiting):
+    fabric = await reach(office(waiting))
+    now = await fabric.now()
+    await fabric.advance((23 - now.hour) % 24 * 3600)
+    await fabric.people.update("bo", timezone="UTC")
+    task = await fabric.submit("person:bo", approval(), priority="bulk")
+    await fabric.settle()
+    assert fabric.sent == []
+    await fabric.advance(timedelta(hours=10))
+    (asked,) = fabric.sent
+    assert await fabric.reply(asked, "yes") == "answered"
+    assert (await task.result()).choice == "yes" and len(fabric.sent) == 1
+
+
+async def test_a_question_expires_while_its_channel_is_down(reach, waiting):
+    fabric = await reach(office(waiting))
+    fabric.break_channel("chat")
+    first, behind = [await fabric.submit("person:bo", approval(expires=span)) for span in (100, 50)]
+    await fabric.advance(101)
+    assert [(await task.status()).causes[0].reason for task in (first, behind)] == ["expired"] * 2
+    fabric.break_channel("chat", None)
+    await fabric.advance(100)
+    assert fabric.sent == []
+
+
+async def test_a_question_is_timed_from_when_it_is_due_and_is_never_sent_stale(reach):
+    fabric = await reach(office())
+    await fabric.pause("system:router")
+    stale = await fabric.submit("person:bo", approval("Stale?", expires=50))
+    await fabric.submit("person:bo", approval("Delayed?", expires=50), delay=90)
+    await fabric.advance(100)
+    await fabric.resume("system:router")
+    assert (await failure_of(stale.result())).reason == "expired"
+    await fabric.settle()
+    (asked,) = fabric.sent
+    assert "Delayed?" in asked.text and await fabric.reply(asked, "yes") == "answered"
+
+
+async def test_a_task_goes_past_a_person_who_has_unsubscribed(reach):
+    app, scan, _ = scanner(chain=["person:bo", "person:ann"])
+    fabric = await reach(app)
+    await fabric.people.unsubscribe("bo")
+    _, asked = await put(fabric, scan, "receipt.png")
+    assert asked.person == "ann"
+
+
+async def test_the_command_lists_and_answers(reach):
+    fabric = await reach(office())
+    task, asked = await put(fabric, "person:bo", approval("Go\x1b[2J?"))
+    command = (REACH, "answer", "--redis", fabric.redis_url, "bo")
+    _, listed, _ = await finished(*command)
+    assert code_of(asked) in listed and "Choices: yes, no" in listed and "\x1b" not in listed
+    assert (await finished(*command, code_of(asked), "no", "thanks"))[0] == 0
+    assert (await task.result()).choice == "no"

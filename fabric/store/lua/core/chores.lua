@@ -34,6 +34,12 @@ function jobs.cancel_children(chore)
   return #ids + 1, chore.next < chore.count
 end
 
+function jobs.rouse(chore)
+  local task = load_task(chore.id)
+  if task then signals.rouse(task) end
+  return 1, false
+end
+
 function jobs.serve(chore)
   edit_queue(chore.queue).serving = nil
   return 1, false

@@ -20,8 +20,9 @@ function handoff.begin_visit(task, address)
   if task.question then questions.close(task, 'withdrawn') end
   if task.route then routes.forget(task, true) end
   task.to, task.on_hold = address, nil
+  task.arrived = now
   task.attempt, task.spent_attempts, task.crashes, task.solo_crashes = nil, nil, nil, nil
-  task.taken, task.receivers, task.error = nil, nil, nil
+  task.taken, task.receivers, task.error, task.decided = nil, nil, nil, nil
 end
 
 -- `causes`, followed by why each earlier address gave the task up, the latest first.

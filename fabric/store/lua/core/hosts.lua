@@ -22,7 +22,12 @@ function hosts.drop(task)
   if task.alone then task.alone = nil end
   if task.promised then pacing.end_promise(task) end
   save(task)
-  if task.ended then tasks.vacate(task) end
+  if task.ended then
+    tasks.vacate(task)
+  elseif task.decided then
+    -- Its handler may be letting go to wait for something else, without having heard.
+    chores.add({job = 'rouse', id = task.id})
+  end
 end
 
 -- Only a crash with no other handler executing can be blamed on a task.

@@ -36,7 +36,9 @@ end
 
 function own.signal(task, envelope, parent)
   local terms = envelope.terms or {}
-  signals.listen(parent, task, terms.due or terms.delay and now + terms.delay)
+  local from = terms.decisive and (parent.arrived or parent.created) or now
+  task.decisive = terms.decisive
+  signals.listen(parent, task, terms.due or terms.delay and from + terms.delay)
 end
 
 local function check_room(envelope, parent)

@@ -18,7 +18,7 @@ end
 function ops.pose(id, run, asker_id, put, body)
   if not hosts.fenced(id, run) then return refuse('fenced') end
   local asker = load_task(asker_id)
-  if not asker or asker.ended or not addresses.is_for_people(asker.to) then return false end
+  if not asker or asker.ended or asker.decided or not addresses.is_for_people(asker.to) then return false end
   local question = questions.load(questions.visit_id(asker)) or questions.open(asker, put, body)
   if question.closed then return false end
   on_channel(question, put.channel)

@@ -14,10 +14,13 @@ end
 
 local function on_timer(task)
   task.due, task.timer = nil, nil
-  if task.own then
+  if task.own == 'signal' then
+    signals.end_wait(task)
+  elseif task.own then
     if task.own == 'forget' then call('HDEL', prefix .. 'state:' .. task.to, task.key) end
     tasks.finish(task)
   elseif task.state == 'scheduled' then
+    task.arrived = now
     mailbox.enter(task)
   else
     ready.add(task)
