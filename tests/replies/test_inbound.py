@@ -175,6 +175,20 @@ async def test_progress_is_forwarded_once_despite_reruns(reach):
             await fabric.submit(work, None, progress_to=address)
 
 
+async def test_a_storm_of_forwarded_progress_keeps_the_latest(reach):
+    app = office()
+
+    @app.agent
+    async def work(ctx, _: None) -> None:
+        for number in range(20):
+            ctx.progress(f"step {number}")
+
+    fabric = await reach(app)
+    await fabric.ask(work, None, progress_to="person:bo")
+    await fabric.advance(61)
+    assert [sent.text for sent in fabric.sent] == ["step 0", "step 1", "step 2", "step 19"]
+
+
 async def test_the_customer_service_example(reach):
     fabric = await reach(customer_service.app)
 
