@@ -39,7 +39,7 @@ async def test_an_unknown_send_is_resent_once_and_then_reviewed(start, address):
     assert "already resent once" in str(await failure_of(task.result(timeout=5)))
     assert (len(chat.tries), chat.texts) == (3, ["hi", "hi"])
     assert (await fabric.delivery(task.id)).status == "unknown"
-    assert [alert.kind for alert in await fabric.alerts()] == ["send_review"]
+    assert [(alert.kind, alert.task_id) for alert in await fabric.alerts()] == [("send_review", task.id)]
 
     (kept,) = await fabric.review()
     await kept.replay()

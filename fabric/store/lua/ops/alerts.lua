@@ -52,7 +52,9 @@ function ops.alert(id, run, alert)
   end
 
   latest.number = call('HINCRBY', prefix .. 'alert-counts', STORED, 1)
-  local new = {kind = alert.kind, subject = alert.subject, text = alert.text, task_id = id, at = now, count = 1}
+  -- It is the router's task that is kept for review, not its send.
+  local task_id = task.has_fallback and task.parent or id
+  local new = {kind = alert.kind, subject = alert.subject, text = alert.text, task_id = task_id, at = now, count = 1}
   if call('LPUSH', prefix .. 'alerts', encode(new)) > KEPT then call('RPOP', prefix .. 'alerts') end
   if not trees.root(task).is_alert then send(alert, new, latest, entry and entry.count - 1 or 0) end
   call('SET', prefix .. 'alert:' .. name, encode(latest), 'PX', REMEMBERED_FOR)
