@@ -9,17 +9,21 @@ from reach_fabric.fabric.delivery.isolation import barrier, is_test_traffic
 from reach_fabric.fabric.delivery.notice import conclude, message_for
 from reach_fabric.fabric.delivery.receipts import await_receipt
 from reach_fabric.fabric.delivery.sending import delivery_id
+from reach_fabric.fabric.delivery.verdicts import giving_up
 from reach_fabric.fabric.host.context import Context
+from reach_fabric.fabric.host.failures import Decided
 from reach_fabric.fabric.host.signals import leave_lane, session_of
 from reach_fabric.fabric.people.client import People
 from reach_fabric.fabric.routing.words import stop_blocked_words
 from reach_fabric.protocols.address import CHANNEL, check_name
-from reach_fabric.protocols.channel import Channel, ChannelSettings
+from reach_fabric.protocols.channel import Channel, ChannelSettings, SendFailed
 from reach_fabric.protocols.content import Decision, Delivery, DeliveryRecord, Message
 from reach_fabric.protocols.outcomes import Ended, Permanent
 
 SEND_TIMEOUT = 900
 """Seconds. Adapters bound their own sends; this stops one that does not."""
+_STALE_AFTER = 250
+"""Milliseconds of waiting, after which the router's reading of a person is checked."""
 
 
 class ChannelHandler:
@@ -30,7 +34,10 @@ class ChannelHandler:
     async def __call__(self, ctx: Context, payload: Any) -> Any:
         # Whatever else is sent here was checked as a message, which has no such field.
         if not ctx.handoffs and isinstance(payload, dict) and "message" in payload:
-            return await self._send(ctx, Delivery.model_validate(payload), has_fallback=True)
+            delivery, claim = Delivery.model_validate(payload), ctx._attempt.envelope
+            if claim.run > 1 or claim.queued >= _STALE_AFTER:
+                await self._give_back_if_stale(ctx, delivery)
+            return await self._send(ctx, delivery, has_fallback=True)
         message = message_for(ctx, payload)
         return await conclude(ctx, message, self._send_direct(ctx, message))
 
@@ -61,6 +68,19 @@ class ChannelHandler:
             return record.model_copy(update={"decisions": (decision,)})
         leave_lane(ctx)
         return await await_receipt(ctx, record, message.until, message.escalate_after)
+
+    async def _give_back_if_stale(self, ctx: Context, delivery: Delivery) -> None:
+        """The router reads the person again, and drops the message or finds it another way."""
+        if delivery.person is None:
+            return
+        person, name = await People(session_of(ctx)).get(delivery.person), self._channel.name
+        if person is None or person.addresses.get(name) != delivery.address or name in person.suppressed:
+            why = "their address changed while it waited"
+        elif person.is_unsubscribed(name, delivery.message.intent):
+            why = "they unsubscribed while it waited"
+        else:
+            return
+        raise Decided(giving_up(ctx._attempt.envelope, SendFailed("transient", why)))
 
     async def _keep_from_production(self, ctx: Context, delivery: Delivery) -> None:
         session, is_test_person = session_of(ctx), None

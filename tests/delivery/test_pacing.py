@@ -2,6 +2,8 @@ import asyncio
 from datetime import timedelta
 from zoneinfo import ZoneInfo
 
+import pytest
+
 from reach_fabric import Message, Receipt
 from reach_fabric.adapters.channels.smtp import SmtpChannel
 from reach_fabric.fabric.delivery.receipts import record_receipt
@@ -157,3 +159,25 @@ async def test_a_process_that_sweeps_too_early_is_told_again_when_to(start, monk
     for _ in range(4):
         await store.sweep()
         assert await asyncio.wait_for(plans.get(), 5) <= 1.4
+
+
+@pytest.mark.parametrize(
+    ("script", "settings"),
+    [((), {"rate": "1/hour"}), (("ok", "transient"), {"retry": "1h"})],
+    ids=["limit", "retry"],
+)
+@pytest.mark.parametrize("moves", [False, True])
+async def test_mail_that_waits_follows_what_the_person_changes_meanwhile(start, script, settings, moves):
+    chat = Provider(*script)
+    fabric = await start({"people": {}}, chat=(chat, settings))
+    await fabric.people.add("cy", addresses={"chat": "old"})
+    await fabric.ask("channel:chat", "first")
+    task = await fabric.submit("person:cy", "private")
+    await fabric.settle()
+    await (
+        fabric.people.update("cy", addresses={"chat": "new"}) if moves else fabric.people.unsubscribe("cy")
+    )
+    await fabric.advance(4500)
+    assert (await task.result(timeout=5)).status == ("sent" if moves else "dropped")
+    assert [delivery.address for delivery in chat.arrived[1:]] == (["new"] if moves else [])
+    assert await fabric.alerts() == []
