@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from reach_fabric.fabric.content.inspect import fingerprint
-from reach_fabric.fabric.people.client import People
+from reach_fabric.fabric.people.details import person_of
 from reach_fabric.fabric.routing.canaries import Cohort, Cohorts
 from reach_fabric.fabric.routing.ledger import Ledger
 from reach_fabric.fabric.routing.route import Route
@@ -22,7 +22,7 @@ from reach_fabric.protocols.people import Person
 
 class Case(Struct, gc=False):
     delivery: Delivery
-    """With no address yet."""
+    """To their first address, which spares most sends a copy."""
     via: str | None
     """For a reply, the channel on which the person wrote."""
     route: Route
@@ -64,16 +64,20 @@ class Cases:
     ) -> Case | None:
         """None if there is no such person. `fields` are further ones of the delivery."""
         address, store = PERSON + person_id, session.store
-        viewing = view_of(store, task_id, address, priority)
-        person = await People(session).get(person_id)
-        view = await viewing
-        if person is None:
+        view = await view_of(store, task_id, address, priority)
+        if view.person is None:
             return None
         settings = session.settings
+        person = person_of(person_id, view.person, settings)
         if self._cohorts is None or self._cohorts.policy is not settings.policy:
             self._cohorts = Cohorts(settings.policy)
         delivery = Delivery(
-            message=message, person=person_id, language=person.language, priority=priority, **fields
+            message=message,
+            person=person_id,
+            address=next(iter(person.addresses.values()), None),
+            language=person.language,
+            priority=priority,
+            **fields,
         )
         cohort, ledger = self._cohorts.of(person), Ledger.read(view.ledger)
         health = await session.health() if len(person.addresses) > 1 or not task_id else {}

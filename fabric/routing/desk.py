@@ -15,7 +15,7 @@ from reach_fabric.fabric.routing.ledger import Ledger, Sent
 from reach_fabric.fabric.routing.route import Note, Route, Sending
 from reach_fabric.fabric.store.routes import Change, Pause, Routes
 from reach_fabric.protocols.address import PERSON
-from reach_fabric.protocols.content import Delivery, DeliveryRecord, Message
+from reach_fabric.protocols.content import DeliveryRecord, Message
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.outcomes import Permanent
 from reach_fabric.protocols.wording import clip
@@ -135,13 +135,12 @@ class Desk:
 
     async def send(self, case: Case, sending: Sending, **changes: object) -> DeliveryRecord | None:
         """Carry out a saved send, or find it. None if it failed, which the route then says."""
-        channel = sending.channel
+        channel, delivery = sending.channel, case.delivery
         address = case.person.addresses.get(channel)
-        delivery: Delivery = case.delivery.model_copy(
-            update={"address": address, "whole_on": sending.whole_on, **changes}
-            if sending.whole_on or changes
-            else {"address": address}
-        )
+        if changes or sending.whole_on or address != delivery.address:
+            delivery = delivery.model_copy(
+                update={"address": address, "whole_on": sending.whole_on, **changes}
+            )
         try:
             with apart(sending.key):
                 return await send_on(self.ctx, channel, delivery, sending.key)

@@ -1,11 +1,12 @@
 """The router's operations, typed. lua/core/routes.lua explains what they keep."""
 
-from collections.abc import Awaitable, Generator, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
+from reach_fabric.fabric.store.people import Record
 from reach_fabric.fabric.store.store import Store
 
 VERSION = 8
@@ -24,6 +25,7 @@ class Ailment(NamedTuple):
 
 class View(Struct, gc=False):
     now: int
+    person: Record | None = None
     ledger: str = ""
     ailing: dict[str, Ailment] = {}
     route: str | None = None
@@ -80,18 +82,8 @@ class Pause(Struct, omit_defaults=True, gc=False):
     text: str | None = None
 
 
-def view_of(store: Store, task_id: str | None, address: str, priority: str) -> Awaitable[View]:
-    """Asked for at once, so that it shares a round trip with what is asked for next."""
-    return _Viewing(store, store.link.call(("route_view", task_id or False, address, priority)))
-
-
-class _Viewing(Struct, gc=False):
-    store: Store
-    verdict: Awaitable[Any]
-
-    def __await__(self) -> Generator[Any, None, View]:
-        verdict = yield from self.verdict.__await__()
-        return msgspec.convert((yield from self.store.check(verdict).__await__()), View)
+async def view_of(store: Store, task_id: str | None, address: str, priority: str) -> View:
+    return msgspec.convert(await store.call("route_view", task_id or False, address, priority), View)
 
 
 async def said(store: Store, address: str, fingerprints: list[str]) -> set[str]:

@@ -35,11 +35,12 @@ local function add_holds(view, task)
   if send and send.state == 'done' then view.carried = {task.carrier[3], records.body(send.id)} end
 end
 
--- route_view: all that a decision rests on but the person. With no task, as a new one would find it.
+-- route_view: all that a decision rests on. With no task, as a new one would find it.
 -- Replies: a map in the form of View.
 function queries.route_view(id, to, priority)
   local task = id and load_task(id) or {to = to, priority = priority, place = 'first'}
   local view = {now = now, ledger = call('GET', routes.key('ledger', task)) or nil, route = task.route}
+  view.person = queries.person(string.sub(to, #'person:' + 1)) or nil
   if ailing_channels() then view.ailing = ailing end
   if task.route then view.is_sending = routes.send_of(task) ~= nil end
   if task.route or view.ailing then view.crowd = load_queue(addresses.queue_name(task.to)).open end
