@@ -141,7 +141,7 @@ def decide(case: Case, *, explains: bool = False) -> Step:
     # What may pass the mail on hold waits in its own lane, so that it keeps its order with the like of it.
     may_pass = not quiet_ends and (is_exempt or not case.is_notice)
     if view.ahead and not view.passes:
-        if may_pass:
+        if may_pass or case.delivery.priority == "critical":
             note = Note("order", "held", "earlier messages are on hold, and go first if they can")
             return HurryAhead(note, options, "look" if case.is_notice else "release")
         return Hold(Note("order", "held", "earlier messages are on hold"), options, None)

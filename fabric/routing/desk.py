@@ -94,6 +94,8 @@ class Desk:
             self.routes.hurry(step.how)
         else:
             route.rounds += bool(route.failed)
+            # Whatever passes it now must keep off these, even if one comes back this very moment.
+            route.failed = [o.channel for o in step.options if o.bar and o.bar.until == 0]
             self.save(case, step.ledger)
             text = f"held: {step.note.reason}" if is_news else None
             # The rules or the person may change before a long hold is over.

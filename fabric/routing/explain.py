@@ -10,6 +10,7 @@ from reach_fabric.fabric.client.fabric import Fabric
 from reach_fabric.fabric.routing.case import Cases
 from reach_fabric.fabric.routing.decide import Drop, Hold, HurryAhead, Send, decide
 from reach_fabric.fabric.routing.words import blocked_word
+from reach_fabric.fabric.store.refusals import error_for
 from reach_fabric.protocols.address import PERSON
 from reach_fabric.protocols.content import parse_message
 from reach_fabric.protocols.errors import Rejected
@@ -49,7 +50,7 @@ async def explain(fabric: Fabric, address: str, payload: object, priority: str =
         session, None, person_id, message, envelope.priority or "normal", envelope.via, None, {"id": "0" * 32}
     )
     if case is None:
-        raise Rejected(f"no person has the id {person_id!r}")
+        raise await error_for({"refused": "unknown", "detail": envelope.to}, session.store.link)
     if word := blocked_word(case.settings.policy, message):
         reason = f"it has the blocked word {word!r}"
         return Explanation(person=person_id, outcome="fail", rule="blocked_words", reason=reason)

@@ -45,7 +45,7 @@ class Route(Struct, omit_defaults=True, gc=False):
     digest: tuple[str, int] | None = None
     """The id of the digest that it leads, and the place of the last member."""
     failed: list[str] = []
-    """The channels that have failed it since it last waited."""
+    """The channels that have failed it since it last waited. While it waits, those that are down too."""
     rounds: int = 0
     """How often it has waited because all had."""
     resting: dict[str, int] = {}

@@ -26,6 +26,7 @@ def route(
     ] = "Hello",
     priority: Annotated[str, typer.Option(help="critical, normal or bulk.")] = "normal",
     intent: Annotated[str | None, typer.Option(help="Why it is sent.")] = None,
+    text: Annotated[bool, typer.Option("--text", help="Take it as text even if it reads as JSON.")] = False,
     redis: RedisUrl = None,
     data_dir: DataDir = None,
     app: AppName = None,
@@ -35,18 +36,24 @@ def route(
     from reach_fabric.cli.place import Place
 
     given = sys.stdin.read() if message == "-" else message
-    finish(show_route(Place(redis, data_dir, app), person, given, priority, intent, as_json), as_json)
+    finish(show_route(Place(redis, data_dir, app), person, given, priority, intent, as_json, text), as_json)
 
 
 async def show_route(
-    place: "Place", person: str, given: str, priority: str, intent: str | None, as_json: bool
+    place: "Place",
+    person: str,
+    given: str,
+    priority: str,
+    intent: str | None,
+    as_json: bool,
+    as_text: bool = False,
 ) -> int:
     from reach_fabric.cli.ask import read_payload
     from reach_fabric.cli.output import print_json
     from reach_fabric.fabric.routing.explain import explain
     from reach_fabric.protocols.address import PERSON
 
-    payload = read_payload(given, as_text=False, takes_text=not given.lstrip().startswith("{"))
+    payload = read_payload(given, as_text, takes_text=not given.lstrip().startswith("{"))
     if intent:
         payload = {**(payload if isinstance(payload, dict) else {"text": payload}), "intent": intent}
     async with place.open(even_if_stopped=True) as fabric:

@@ -42,6 +42,18 @@ async def test_a_question_passes_a_notice_whose_only_channel_is_down(start):
     assert await statuses(notices) == ["sent", "sent"] and texts(fabric)[1:] == ["first", "second"]
 
 
+async def test_a_critical_message_passes_one_whose_only_channel_is_down(start):
+    fabric = await start()
+    fabric.break_channel("chat")
+    await submit_all(fabric, "person:ann", [Message("Smoke", channels=["chat"]), "Fire"], priority="critical")
+    await submit_all(fabric, "person:bo", ["Smoke", "Fire"], priority="critical")
+    await until(lambda: fabric.sent)
+    assert ways(fabric) == [("mail", "Fire")]
+    fabric.break_channel("chat", None)
+    await fabric.advance(70)
+    assert texts(fabric, "ann") == ["Fire", "Smoke"] and texts(fabric, "bo") == ["Smoke", "Fire"]
+
+
 async def test_after_an_outage_a_reply_still_follows_the_notice_before_it(start):
     fabric = await start()
     fabric.break_channel("chat")
