@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from reach_fabric.protocols.limits import Replicas
-from reach_fabric.protocols.people import Profile
+from reach_fabric.protocols.people import spell_timezone
 from reach_fabric.protocols.section import Name, Section, Text, fold_case, validate_section
 
 T = TypeVar("T")
@@ -141,7 +141,7 @@ class Rules(_Rule):
     caps: Annotated[tuple[Cap, ...], BeforeValidator(_one_or_many)] = ()
     no_repeat: Span | None = None
     """For how long identical content is not sent to a person again."""
-    timezone: Annotated[Text, AfterValidator(lambda name: Profile(timezone=name).timezone)] = "UTC"
+    timezone: Annotated[Text, AfterValidator(spell_timezone)] = "UTC"
     """For people who have none."""
 
 
