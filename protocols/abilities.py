@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ByteSize, ConfigDict, Field, TypeAdapter, WrapValidator, model_validator
 
-from reach_fabric.protocols.policy import Span
+from reach_fabric.protocols.policy import Several, Span
 from reach_fabric.protocols.section import Section, Text, fold_case
 
 
@@ -48,6 +48,16 @@ class Abilities(Section):
     replies: bool = False
     """Whether what a person types can come back."""
     receipts: Annotated[tuple[Confirmation, ...], BeforeValidator(_words)] = ()
+    success: Annotated[Literal["accepted", "delivered"], BeforeValidator(fold_case)] = "accepted"
+    """What the provider's yes means: that it has the message, or that the message is in the chat."""
+    receipt_timeout: Span = 86400
+    """Seconds after which a receipt is overdue."""
+    edits: bool = False
+    """Whether a message can be changed after it is sent."""
+    unsubscribe: bool = False
+    """Whether a delivery carries a link that unsubscribes."""
+    poll: _SpanOrZero = 0
+    """Seconds between fetches of what has come back, where the provider does not call."""
     address: Annotated[Text, BeforeValidator(fold_case)] | None = None
     """`email`, `phone`, `person` (their own id) or any word. Channels of a kind share addresses."""
     cost: float = Field(default=0, ge=0)
@@ -57,7 +67,7 @@ class Abilities(Section):
 
     def confirms(self, until: str) -> bool:
         """Whether it can tell that a message got this far. What was read was also delivered."""
-        return until == "sent" or until in self.receipts or "read" in self.receipts
+        return until in ("sent", self.success, *self.receipts) or "read" in self.receipts
 
     def changed_by(self, changes: "Abilities") -> "Abilities":
         return self.model_copy(update={name: getattr(changes, name) for name in changes.model_fields_set})
@@ -94,6 +104,8 @@ class Pace(Section):
 
     rate: Window | None = None
     bucket: Bucket | None = None
+    per_recipient: Several[Window] = ()
+    """Each of these holds for every address on its own."""
     quota: _Count | None = None
     """Sends in a calendar day."""
     patience: _SpanOrZero = 30

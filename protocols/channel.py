@@ -6,7 +6,8 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Generic, Literal, Self, TypeVar, get_args
+from datetime import date, datetime
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar, get_args
 from urllib.parse import quote, quote_plus, unquote
 
 from pydantic import (
@@ -15,15 +16,16 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PrivateAttr,
     Secret,
     SecretBytes,
     SecretStr,
     model_validator,
 )
 
-from reach_fabric.protocols.abilities import Abilities, ChannelProfile, Confirmation, Pace
+from reach_fabric.protocols.abilities import Abilities, ChannelProfile, Pace
 from reach_fabric.protocols.content import Delivery
-from reach_fabric.protocols.inbound import Callback, Inbound, Press
+from reach_fabric.protocols.inbound import Ack, Callback, Inbound, Press, Unreadable
 from reach_fabric.protocols.limits import Replicas
 from reach_fabric.protocols.people import spell_timezone
 from reach_fabric.protocols.policy import Several, Span
@@ -31,6 +33,9 @@ from reach_fabric.protocols.section import fold_case
 from reach_fabric.protocols.wording import clip, suggest
 
 FailureKind = Literal["transient", "throttled", "permanent", "refused", "unknown", "review"]
+ReceiptStatus = Literal[
+    "delivered", "read", "clicked", "failed", "refused", "timed_out", "blocked", "duplicate"
+]
 
 MAX_RETRY_AFTER = 3600.0
 """The longest pause, in seconds, that a provider can ask for."""
@@ -38,6 +43,7 @@ MAX_RETRY_AFTER = 3600.0
 _URL = re.compile(r"https?://(?:(?P<login>[^/?#]*)@)?(?P<host>[^/?#]*?)(?::\d+)?(?P<target>[/?#].*)?", re.I)
 _SHORTEST_TOKEN = 8
 _QUOTED_LENGTH = 300
+_KEPT_SECRETS = 16
 
 
 class ChannelSettings(Pace):
@@ -61,6 +67,8 @@ class ChannelSettings(Pace):
     abilities: Abilities = Abilities()
     """Only the fields that differ from the adapter's."""
 
+    _kept: list[str] = PrivateAttr(default_factory=list)
+
     @model_validator(mode="after")
     def _check_tries(self) -> Self:
         if "attempts" in self.model_fields_set and self.attempts != self.tries:
@@ -75,7 +83,12 @@ class ChannelSettings(Pace):
 
     def secret_texts(self) -> Iterator[str]:
         """What `redact` removes. Extend it with any form of a secret that the adapter derives and sends."""
-        return _secrets_in(self)
+        yield from _secrets_in(self)
+        yield from self._kept
+
+    def keep_secret(self, text: str) -> None:
+        """Have `redact` remove a secret that was got at run time. The latest few are remembered."""
+        self._kept[:] = [*(kept for kept in self._kept if kept != text), text][-_KEPT_SECRETS:]
 
 
 SettingsT = TypeVar("SettingsT", bound=ChannelSettings)
@@ -83,20 +96,53 @@ SettingsT = TypeVar("SettingsT", bound=ChannelSettings)
 
 @dataclass(frozen=True)
 class Receipt:
-    """A provider's word that a message has arrived or was read."""
+    """A provider's word on what became of a message, which it names by our id or by its own."""
 
-    delivery_id: str
-    status: Confirmation
+    delivery_id: str | Any
+    status: Any
+    """`read` is also "opened". `refused` is a failure after which the address is suppressed."""
+    provider_id: str | None = None
+    address: str | None = None
+    """The recipient's, since a bounce can outlive the delivery's record."""
+    reason: str = ""
 
     def __post_init__(self) -> None:
-        if self.status not in get_args(Confirmation):
+        if self.status not in get_args(ReceiptStatus):
             raise ValueError(
-                f"a receipt's status is 'delivered' or 'read', not {clip(repr(self.status), 40)}"
+                "a receipt's status is 'delivered' or 'read', or else one of "
+                f"{get_args(ReceiptStatus)[2:]}, not {clip(repr(self.status), 40)}"
             )
+        if self.delivery_id is None and self.provider_id is None:
+            raise ValueError("a receipt needs the delivery's id or the provider's")
+
+
+@dataclass(frozen=True)
+class Sent:
+    """A message that the provider has accepted."""
+
+    delivery_id: str
+    provider_id: str | None
+    address: str | None
+    at: datetime
+
+
+Event = Inbound | Press | Receipt | Unreadable
+
+
+@dataclass(frozen=True)
+class Polled:
+    events: Sequence[Event]
+    cursor: str | None
+    """Stored after the events, and given to the next poll."""
+    more: bool = False
+    """Whether to poll again at once."""
 
 
 class Channel(ABC, Generic[SettingsT]):
-    """One way to reach people. It is built inside a running event loop, and its sends overlap."""
+    """One way to reach people. It is built inside a running event loop, and its sends overlap.
+
+    Only `send` is required. Any other hook raises `NotImplementedError` where it does not apply.
+    """
 
     Settings: ClassVar[type[ChannelSettings]] = ChannelSettings
     abilities: ClassVar[Abilities] = Abilities()
@@ -106,15 +152,28 @@ class Channel(ABC, Generic[SettingsT]):
         self.settings = settings
 
     @classmethod
-    def profile(cls, settings: ChannelSettings) -> ChannelProfile:
+    def abilities_for(cls, settings: SettingsT) -> Abilities:
+        """Override it where they depend on the settings, as replies do on a signing secret."""
+        return cls.abilities
+
+    @classmethod
+    def defines(cls, hook: str) -> bool:
+        return getattr(cls, hook) is not getattr(Channel, hook)
+
+    @classmethod
+    def profile(cls, settings: SettingsT) -> ChannelProfile:
         """What the rest of the app knows of this channel."""
         pace = Pace(**{name: getattr(settings, name) for name in Pace.model_fields})
-        abilities = cls.abilities.changed_by(settings.abilities)
+        abilities = cls.abilities_for(settings).changed_by(settings.abilities)
         return ChannelProfile(abilities=abilities, pace=pace, test=settings.test)
 
     @classmethod
     def check_address(cls, address: str) -> None:
         """Raise `ValueError`, stating the rule, if no person can have this address on the channel."""
+
+    def fits(self, delivery: Delivery) -> bool:
+        """Whether it is within the provider's limits once rendered. It is cut shorter until it is."""
+        return True
 
     @abstractmethod
     async def send(self, delivery: Delivery) -> str | None:
@@ -130,8 +189,47 @@ class Channel(ABC, Generic[SettingsT]):
         """
         raise NotImplementedError
 
-    async def receive(self, callback: Callback) -> Sequence[Inbound | Press | Receipt]:
-        """Read a provider's request. Verify it first: raise `Unauthentic`, or `ValueError` if malformed."""
+    async def issue_key(self) -> str:
+        """An idempotency key that only the provider can make. It is stored, as `delivery.provider_key`."""
+        raise NotImplementedError
+
+    async def edit(self, provider_id: str, delivery: Delivery) -> None:
+        """Put this content in place of a sent message's, or raise `SendFailed`."""
+        raise NotImplementedError
+
+    async def status(self, sent: Sent) -> Receipt | None:
+        """Ask what became of a message. None if the provider knows no more than that it has it."""
+        raise NotImplementedError
+
+    async def probe(self) -> None:
+        """Raise `SendFailed` if the provider is down or rejects the credentials. It sends no message."""
+        raise NotImplementedError
+
+    async def quota_used(self, day: date) -> int:
+        """The provider's own count of that day's sends."""
+        raise NotImplementedError
+
+    async def verify(self, callback: Callback) -> Ack | None:
+        """Raise `Unauthentic` unless it is the provider's, and recent. Returns any body that it expects."""
+        raise NotImplementedError
+
+    def nonce(self, callback: Callback) -> str | None:
+        """What a signature covers, if not the body. Only the first body that comes with it is believed."""
+        return None
+
+    async def parse(self, callback: Callback) -> Sequence[Event]:
+        """What a verified callback says, or `ValueError`.
+
+        One that failed is replayed later with its secrets redacted, so check neither those nor its age.
+        """
+        raise NotImplementedError
+
+    async def receive(self, callback: Callback) -> Sequence[Any]:
+        await self.verify(callback)
+        return await self.parse(callback)
+
+    async def poll(self, cursor: str | None) -> Polled:
+        """Fetch what has come back since the cursor, which is None the first time."""
         raise NotImplementedError
 
     async def aclose(self) -> None:

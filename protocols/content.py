@@ -385,6 +385,14 @@ class Delivery(Terse):
     """Whether part of the message was left out to fit the channel."""
     whole_on: str | None = None
     """The channel that carries all of a message that is cut on this one."""
+    unsubscribe: str | None = Field(default=None, repr=False)
+    """A one-click link, on a channel that asks for one."""
+    callback_url: str | None = None
+    """Where the provider can call this channel back, if the app has a public URL."""
+    provider_key: str | None = None
+    """What the adapter's `issue_key` gave, the same on every retry."""
+    tried_ago: float | None = None
+    """For `look_up`: the seconds since the try that was cut off began."""
 
 
 class Decision(Terse):

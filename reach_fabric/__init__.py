@@ -19,11 +19,15 @@ if TYPE_CHECKING:
     from reach_fabric.fabric.client.tools import Tools as Tools
     from reach_fabric.fabric.host.context import Context as Context
     from reach_fabric.protocols.abilities import Abilities as Abilities
+    from reach_fabric.protocols.abilities import Bucket as Bucket
+    from reach_fabric.protocols.abilities import Window as Window
     from reach_fabric.protocols.alerts import Alert as Alert
     from reach_fabric.protocols.channel import Channel as Channel
     from reach_fabric.protocols.channel import ChannelSettings as ChannelSettings
+    from reach_fabric.protocols.channel import Polled as Polled
     from reach_fabric.protocols.channel import Receipt as Receipt
     from reach_fabric.protocols.channel import SendFailed as SendFailed
+    from reach_fabric.protocols.channel import Sent as Sent
     from reach_fabric.protocols.content import Action as Action
     from reach_fabric.protocols.content import Answer as Answer
     from reach_fabric.protocols.content import Attachment as Attachment
@@ -48,10 +52,12 @@ if TYPE_CHECKING:
     from reach_fabric.protocols.events import TaskTree as TaskTree
     from reach_fabric.protocols.gates import Outgoing as Outgoing
     from reach_fabric.protocols.gates import Verdict as Verdict
+    from reach_fabric.protocols.inbound import Ack as Ack
     from reach_fabric.protocols.inbound import Callback as Callback
     from reach_fabric.protocols.inbound import Inbound as Inbound
     from reach_fabric.protocols.inbound import Press as Press
     from reach_fabric.protocols.inbound import Unauthentic as Unauthentic
+    from reach_fabric.protocols.inbound import Unreadable as Unreadable
     from reach_fabric.protocols.outcomes import Handoff as Handoff
     from reach_fabric.protocols.outcomes import Permanent as Permanent
     from reach_fabric.protocols.outcomes import Retry as Retry
@@ -70,9 +76,9 @@ else:
         "fabric.client.task": ["Task"],
         "fabric.client.tools": ["Tool", "Tools"],
         "fabric.host.context": ["Context"],
-        "protocols.abilities": ["Abilities"],
+        "protocols.abilities": ["Abilities", "Bucket", "Window"],
         "protocols.alerts": ["Alert"],
-        "protocols.channel": ["Channel", "ChannelSettings", "Receipt", "SendFailed"],
+        "protocols.channel": ["Channel", "ChannelSettings", "Polled", "Receipt", "SendFailed", "Sent"],
         "protocols.content": [
             "Action",
             "Answer",
@@ -97,7 +103,7 @@ else:
             "Unconfirmed",
         ],
         "protocols.events": ["Event", "Status", "TaskTree"],
-        "protocols.inbound": ["Callback", "Inbound", "Press", "Unauthentic"],
+        "protocols.inbound": ["Ack", "Callback", "Inbound", "Press", "Unauthentic", "Unreadable"],
         "protocols.gates": ["Outgoing", "Verdict"],
         "protocols.outcomes": ["Handoff", "Permanent", "Retry"],
         "protocols.people": ["Person"],

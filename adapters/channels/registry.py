@@ -17,10 +17,25 @@ ENTRY_POINT_GROUP = "reach_fabric.channels"
 
 # Named rather than imported, so that a process loads only the libraries of the channels it has.
 _BUILT_IN = {
-    "console": "reach_fabric.adapters.channels.console:ConsoleChannel",
+    "aliyun_sms": f"{__package__}.aliyun_sms:AliyunSmsChannel",
+    "apns": f"{__package__}.apns:ApnsChannel",
+    "apprise": f"{__package__}.apprise:AppriseChannel",
+    "console": f"{__package__}.console:ConsoleChannel",
+    "dingtalk_notice": f"{__package__}.dingtalk:DingTalkNotice",
+    "dingtalk_robot": f"{__package__}.dingtalk:DingTalkRobot",
+    "discord": f"{__package__}.discord:DiscordChannel",
+    "fcm": f"{__package__}.fcm:FcmChannel",
+    "feishu_app": f"{__package__}.feishu:FeishuApp",
+    "feishu_bot": f"{__package__}.feishu:FeishuBot",
+    "jpush": f"{__package__}.jpush:JPushChannel",
+    "slack": f"{__package__}.slack:SlackChannel",
+    "smtp": f"{__package__}.smtp:SmtpChannel",
+    "telegram": f"{__package__}.telegram:TelegramChannel",
+    "twilio": f"{__package__}.twilio:TwilioChannel",
+    "webhook": f"{__package__}.webhook:WebhookChannel",
+    "wecom_app": f"{__package__}.wecom:WeComApp",
+    "wecom_robot": f"{__package__}.wecom:WeComRobot",
     "inbox": "reach_fabric.fabric.delivery.inbox:InboxChannel",
-    "smtp": "reach_fabric.adapters.channels.smtp:SmtpChannel",
-    "webhook": "reach_fabric.adapters.channels.webhook:WebhookChannel",
 }
 
 _Adapters = Mapping[str, type[Channel[Any]]]

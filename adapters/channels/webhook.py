@@ -3,7 +3,6 @@
 import base64
 import hmac
 import re
-import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -11,15 +10,15 @@ from pydantic import SecretStr, field_validator
 from pydantic_core import to_json
 
 from reach_fabric.adapters.channels.webhook_events import read_event
-from reach_fabric.adapters.http.channel import HttpChannel
+from reach_fabric.adapters.http.answer import HttpAnswer
+from reach_fabric.adapters.http.channel import HttpChannel, Verdict
 from reach_fabric.adapters.http.settings import HttpSettings, SecretUrl
 from reach_fabric.protocols.abilities import Abilities
-from reach_fabric.protocols.channel import FailureKind, Receipt
+from reach_fabric.protocols.channel import Event
 from reach_fabric.protocols.content import Delivery, Question, Reply
-from reach_fabric.protocols.inbound import Callback, Inbound, Press, Unauthentic
+from reach_fabric.protocols.inbound import Callback, Unauthentic, require_fresh
 
 _BASE64_PREFIX = "whsec_"
-_TOLERANCE = 300
 
 
 class WebhookSettings(HttpSettings):
@@ -59,9 +58,17 @@ class WebhookChannel(HttpChannel[WebhookSettings]):
             "webhook-timestamp": str(timestamp),
             "webhook-signature": sign(self._key, delivery.id, timestamp, body),
         }
-        answer = await self.http.post(self.settings.url.get_secret_value(), headers, body)
-        if not 200 <= answer.status < 300:
-            raise self.failure(_kind_of(answer.status), answer)
+        await self.call("POST", self.settings.url.get_secret_value(), headers=headers, body=body)
+
+    def verdict(self, answer: HttpAnswer) -> Verdict:
+        if 200 <= answer.status < 300:
+            return "ok"
+        if answer.status == 410:
+            return "refused"
+        if answer.status in (429, 502, 504):
+            return "throttled"
+        # The specification retries even a 4xx: the receiver may be in mid-deploy, or rotating its secret.
+        return "permanent" if 300 <= answer.status < 400 else "transient"
 
     def _data(self, delivery: Delivery) -> dict[str, object]:
         message = delivery.message
@@ -94,11 +101,11 @@ class WebhookChannel(HttpChannel[WebhookSettings]):
             }
         return data | {name: value for name, value in extras.items() if value}
 
-    async def receive(self, callback: Callback) -> list[Inbound | Press | Receipt]:
-        """The receiver posts back, signed with the same secret."""
-        return [read_event(self._verify(callback), callback.body)]
+    async def parse(self, callback: Callback) -> list[Event]:
+        return [read_event(callback.headers["webhook-id"], callback.body)]
 
-    def _verify(self, callback: Callback) -> str:
+    async def verify(self, callback: Callback) -> None:
+        """The receiver posts back, signed with the same secret."""
         webhook_id, timestamp, signatures = (
             callback.headers.get(f"webhook-{name}", "") for name in ("id", "timestamp", "signature")
         )
@@ -108,9 +115,7 @@ class WebhookChannel(HttpChannel[WebhookSettings]):
         # A sender that is changing its secret signs with both.
         if not any(given.isascii() and hmac.compare_digest(given, expected) for given in signatures.split()):
             raise Unauthentic("its signature does not match")
-        if abs(time.time() - int(timestamp)) > _TOLERANCE:
-            raise Unauthentic(f"its webhook-timestamp is more than {_TOLERANCE} seconds off")
-        return webhook_id
+        require_fresh(timestamp)
 
 
 def signing_key(secret: SecretStr) -> bytes:
@@ -129,12 +134,3 @@ def signing_key(secret: SecretStr) -> bytes:
 def sign(key: bytes, webhook_id: str, timestamp: int, body: bytes) -> str:
     digest = hmac.digest(key, f"{webhook_id}.{timestamp}.".encode() + body, "sha256")
     return f"v1,{base64.b64encode(digest).decode()}"
-
-
-def _kind_of(status: int) -> FailureKind:
-    if status == 410:
-        return "refused"
-    if status in (429, 502, 504):
-        return "throttled"
-    # The specification retries even a 4xx: the receiver may be in mid-deploy, or rotating its secret.
-    return "permanent" if 300 <= status < 400 else "transient"

@@ -4,8 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
-from reach_fabric.protocols.abilities import Confirmation
-from reach_fabric.protocols.channel import Receipt
+from reach_fabric.protocols.channel import Receipt, ReceiptStatus
 from reach_fabric.protocols.inbound import Inbound, Press
 from reach_fabric.protocols.wording import explain
 
@@ -32,8 +31,9 @@ class _Press(_Posted):
 
 
 class _Receipt(_Posted):
-    id: str
-    status: Confirmation
+    id: str = Field(min_length=1)
+    status: ReceiptStatus
+    reason: str = ""
 
 
 def read_event(webhook_id: str, body: bytes) -> Inbound | Press | Receipt:
@@ -47,4 +47,4 @@ def read_event(webhook_id: str, body: bytes) -> Inbound | Press | Receipt:
         receipt = _Receipt.model_validate(event.data)
     except ValidationError as error:
         raise ValueError(explain(error)) from None
-    return Receipt(receipt.id, receipt.status)
+    return Receipt(receipt.id, receipt.status, reason=receipt.reason)

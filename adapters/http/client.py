@@ -1,22 +1,31 @@
-"""Posts once, within bounds of time and size, and tells a request that never left from one that may have."""
+"""Sends once, within bounds of time and size, and tells a request that never left from one that may have."""
 
 import asyncio
 import functools
+import logging
 import os
+import ssl
 from collections.abc import Mapping
+from contextlib import suppress
 
 import aiohttp
 import httpx
 from httpx_aiohttp import AiohttpTransport
+from opentelemetry import trace
 
 from reach_fabric.adapters.http.answer import HttpAnswer
+from reach_fabric.adapters.http.encoding import Fields, json_bytes, url_encoded
 from reach_fabric.adapters.http.settings import HttpSettings
-from reach_fabric.protocols.channel import SendFailed, excerpt
+from reach_fabric.protocols.channel import SendFailed, excerpt, redact
 
-MAX_BODY = 64 * 1024
+MAX_BODY = 256 * 1024
 
 # Below the 5 seconds after which many servers hang up: a send that meets such a close is `unknown`.
 _IDLE_SECONDS = 4
+# APNs takes frequent reconnecting for an attack. Routers forget a connection that is idle much longer.
+_IDLE_HTTP2 = 240
+
+_tracer = trace.get_tracer("reach_fabric")
 
 
 class HttpClient:
@@ -26,24 +35,78 @@ class HttpClient:
     here, and spend time on cookies and redirects, which a channel must not have.
     """
 
-    def __init__(self, settings: HttpSettings) -> None:
+    def __init__(self, settings: HttpSettings, *, http2: bool = False) -> None:
         self._settings = settings
         # Connecting must time out first, or a request that never left would count as `unknown`.
-        self._extensions = {"timeout": {"connect": settings.timeout / 2}}
+        self._extensions = {"timeout": {"connect": settings.timeout / 2, "pool": settings.timeout / 2}}
         self._parse_url = functools.lru_cache(maxsize=64)(httpx.URL)
         # The channel's `concurrency` already bounds the connections.
-        limits = httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS)
-        self._transport = AiohttpTransport(limits=limits)
+        limits = httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_HTTP2 if http2 else _IDLE_SECONDS)
+        self._http2 = http2
+        self._transport: httpx.AsyncBaseTransport
+        if http2:
+            _hide_headers_from_logs()
+            self._transport = httpx.AsyncHTTPTransport(
+                verify=_tls(http2), http1=False, http2=True, limits=limits
+            )
+        else:
+            self._transport = AiohttpTransport(verify=_tls(http2), limits=limits)
 
-    async def post(self, url: str, headers: Mapping[str, str], body: bytes) -> HttpAnswer:
+    async def request(
+        self,
+        method: str,
+        url: str,
+        *,
+        headers: Mapping[str, str] | None = None,
+        query: Fields | None = None,
+        json: object = None,
+        form: Fields | None = None,
+        body: bytes = b"",
+    ) -> HttpAnswer:
         """The server's answer, whatever its status. Without one, raises `SendFailed`."""
-        request = httpx.Request(
-            "POST",
-            self._parse_url(url),
-            headers={"user-agent": "reach-fabric", **headers},
-            content=body,
-            extensions=self._extensions,
-        )
+        usual = {"user-agent": "reach-fabric"}
+        if json is not None:
+            body, usual["content-type"] = json_bytes(json), "application/json; charset=utf-8"
+        elif form is not None:
+            body, usual["content-type"] = url_encoded(form).encode(), "application/x-www-form-urlencoded"
+        for name, value in (headers or {}).items():
+            if not (value.isascii() and value.isprintable()):
+                raise SendFailed("permanent", f"the header {name} must be one line of ASCII")
+            usual[name.lower()] = value
+        if query and (fields := url_encoded(query)):
+            url += ("&" if "?" in url else "?") + fields
+        request = None
+        with suppress(httpx.InvalidURL):
+            request = httpx.Request(
+                method, self._parse_url(url), headers=usual, content=body, extensions=self._extensions
+            )
+        if request is None:
+            raise SendFailed("permanent", "the URL is not valid")
+        if not trace.get_current_span().is_recording():
+            return await self._exchange(request)
+        return await self._traced_exchange(request)
+
+    async def _traced_exchange(self, request: httpx.Request) -> HttpAnswer:
+        # The path and the query are left out, since either may be the secret, or a person's address.
+        host = redact(request.url.host, self._settings)
+        attributes = {"http.request.method": request.method, "server.address": host}
+        span = _tracer.start_span(request.method, kind=trace.SpanKind.CLIENT, attributes=attributes)
+        try:
+            answer = await self._exchange(request)
+        except SendFailed as failure:
+            span.set_attribute("error.type", failure.kind)
+            span.set_status(trace.StatusCode.ERROR, failure.message)
+            raise
+        else:
+            span.set_attribute("http.response.status_code", answer.status)
+            if answer.status >= 400:
+                span.set_attribute("error.type", str(answer.status))
+                span.set_status(trace.StatusCode.ERROR)
+            return answer
+        finally:
+            span.end()
+
+    async def _exchange(self, request: httpx.Request) -> HttpAnswer:
         response = None
         received = bytearray()
         try:
@@ -63,7 +126,10 @@ class HttpClient:
         await self._transport.aclose()
 
     def _classify(self, error: Exception) -> SendFailed:
-        # The transport calls a connection lost after the request a `ConnectError` too; the cause differs.
+        if self._http2 and isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout):
+            reason = excerpt(str(error) or type(error).__name__, self._settings)
+            return SendFailed("transient", f"cannot connect: {reason}")
+        # With aiohttp, a connection lost after the request is a `ConnectError` too; the cause differs.
         cause = error.__cause__ if isinstance(error, httpx.TransportError) else error
         match cause:
             case aiohttp.ConnectionTimeoutError():
@@ -79,6 +145,22 @@ class HttpClient:
             case TimeoutError():
                 return SendFailed("unknown", f"no answer within {self._settings.timeout:g} s of the request")
         return SendFailed("unknown", f"no valid answer followed the request ({type(cause).__name__})")
+
+
+def _tls(http2: bool) -> ssl.SSLContext:
+    return _load_certificates(http2, os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@functools.cache
+def _load_certificates(*differences: object) -> ssl.SSLContext:
+    """It is slow, so channels share the result. HTTP/2 has its own, since httpx changes what it offers."""
+    return httpx.create_ssl_context()
+
+
+def _hide_headers_from_logs() -> None:
+    """At the debug level, hpack logs every header that it encodes, credentials included."""
+    for name in ("hpack.hpack", "hpack.table"):
+        logging.getLogger(name).setLevel(logging.INFO)
 
 
 async def _read_start(response: httpx.Response, received: bytearray) -> None:

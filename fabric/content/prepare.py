@@ -1,12 +1,11 @@
 """A message made ready for one channel: in its formats, with its footer, and within its limits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
 
 from reach_fabric.fabric.content.footer import links_of, note_of_left_out, ways_to_answer
 from reach_fabric.fabric.content.layout import LAYOUTS, TextLayout, heading
-from reach_fabric.fabric.content.measure import fits, most_characters
 from reach_fabric.fabric.content.phrases import phrases_in
 from reach_fabric.fabric.content.variants import variant_for
 from reach_fabric.protocols.abilities import Abilities, Format
@@ -15,6 +14,7 @@ from reach_fabric.protocols.markup.markdown import LONGEST
 from reach_fabric.protocols.markup.outline import Block, Outline, Run
 from reach_fabric.protocols.markup.text import LOOK_AHEAD
 from reach_fabric.protocols.markup.versions import Versions
+from reach_fabric.protocols.measure import fits, length_of, most_characters
 
 _UNITS = {"characters": "characters", "bytes": "bytes", "utf16": "UTF-16 units", "sms": "SMS segments"}
 _ROOM_FOR_A_CODE = "W" * 6
@@ -32,11 +32,49 @@ class Shortfall:
     """Whether it cannot go even if it is cut."""
 
 
-def prepare(delivery: Delivery, channel: str, abilities: Abilities) -> Delivery:
+def prepare(
+    delivery: Delivery, channel: str, abilities: Abilities, accepts: Callable[[Delivery], bool] | None = None
+) -> Delivery:
     """What the adapter sends. `text` is always set, and so is each format that the channel shows.
 
     A format is None if it would add nothing to a bare text, or be too long where another is not.
+    `accepts` is the adapter's own measure, which knows what its markup and its envelope add.
     """
+    prepared = _within(delivery, channel, abilities)
+    if accepts is None or accepts(prepared):
+        return prepared
+    longest = max(length_of(getattr(prepared.message, name) or "", abilities.unit) for name in LAYOUTS)
+    # A title that leaves no room joins the body, where it can be cut.
+    titles = [abilities.title, *([False] if prepared.message.title else [])]
+    for title in titles:
+        room = longest + (0 if title else length_of(prepared.message.title or "", abilities.unit))
+        if best := _longest_accepted(
+            delivery, channel, abilities.model_copy(update={"title": title}), room, accepts
+        ):
+            return best
+    raise Unfit("what may not be cut leaves no room for its text within the provider's limit")
+
+
+def _longest_accepted(
+    delivery: Delivery, channel: str, abilities: Abilities, high: int, accepts: Callable[[Delivery], bool]
+) -> Delivery | None:
+    """It stops within a hundredth of the best size, since each try is a whole cut."""
+    low, high, best = 1, min(high, abilities.size or high), None
+    while low <= high and not (best and high - low < high // 100):
+        size = (low + high) // 2
+        try:
+            candidate = _within(delivery, channel, abilities.model_copy(update={"size": size}))
+        except Unfit:
+            low = size + 1
+            continue
+        if accepts(candidate):
+            low, best = size + 1, candidate
+        else:
+            high = size - 1
+    return best
+
+
+def _within(delivery: Delivery, channel: str, abilities: Abilities) -> Delivery:
     if _is_bare_text(delivery.message, abilities):
         return delivery
     draft = _Draft(delivery, channel, abilities)

@@ -15,20 +15,22 @@ _SPECIAL = re.compile(r"[\\`*\[\]<>~|]|(?<![^\W_])[_@]|_(?![^\W_])|&(?=#?\w{0,40
 _STARTS_A_BLOCK = re.compile(r"[-+=#:]|[0-9]{1,9}[.)]")
 _BACKTICKS = re.compile(r"`+")
 
+Rows = list[list[list[Run]]]
+
 
 def write_text(outline: Outline) -> str:
-    return _write(outline, _text_lines, lambda block, previous: block.apart)
+    return write_blocks(outline, _text_lines, lambda block, previous: block.apart)
 
 
 def write_markdown(outline: Outline) -> str:
-    return _write(outline, _markdown_lines, _is_apart_in_markdown)
+    return write_blocks(outline, _markdown_lines, _is_apart_in_markdown)
 
 
 def text_as_markdown(text: str) -> str:
     return "\n".join(_paragraph_lines(_escape(unix_lines(text))))
 
 
-def _write(
+def write_blocks(
     outline: Outline, lines_of: Callable[[Block], list[str]], is_apart: Callable[[Block, Block], bool]
 ) -> str:
     lines: list[str] = []
@@ -54,8 +56,8 @@ def _is_apart_in_markdown(block: Block, previous: Block) -> bool:
     return len(block.indents) > len(previous.indents) and begun[0].first not in ("- ", "1. ")
 
 
-def _rows(runs: list[Run]) -> list[list[list[Run]]]:
-    rows: list[list[list[Run]]] = [[]]
+def rows_of(runs: list[Run]) -> Rows:
+    rows: Rows = [[]]
     for run in runs:
         if run.kind == "row":
             rows.append([])
@@ -72,8 +74,8 @@ def _text_lines(block: Block) -> list[str]:
     if block.kind == "hr":
         return ["---"]
     if block.kind == "table":
-        return [" | ".join(_one_line(_text_of(cell)) for cell in row) for row in _rows(block.runs)]
-    return _lines(_text_of(block.runs))
+        return [" | ".join(one_line(text_of(cell)) for cell in row) for row in rows_of(block.runs)]
+    return _lines(text_of(block.runs))
 
 
 def _lines(text: str) -> list[str]:
@@ -81,7 +83,7 @@ def _lines(text: str) -> list[str]:
     return list(dropwhile(lambda line: not line.strip(), text.rstrip().split("\n")))
 
 
-def _text_of(runs: list[Run]) -> str:
+def text_of(runs: list[Run]) -> str:
     pieces = []
     for run in runs:
         if run.url and not _shows_its_target(run):
@@ -104,11 +106,11 @@ def _markdown_lines(block: Block) -> list[str]:
         case "hr":
             return ["___"]
         case "pre":
-            code = unix_lines(_text_of(block.runs)).strip("\n")
-            fence = _fence(code, 3)
+            code = unix_lines(text_of(block.runs)).strip("\n")
+            fence = fence_for(code, 3)
             return [fence + block.language, *code.split("\n"), fence]
         case "table":
-            rows = [[_inline(_flat(cell), in_table=True) for cell in row] for row in _rows(block.runs)]
+            rows = [[_inline(_flat(cell), in_table=True) for cell in row] for row in rows_of(block.runs)]
             width = max(map(len, rows), default=0)
             rows[:1] = [
                 row for head in rows[:1] for row in (head + [""] * (width - len(head)), ["-"] * width)
@@ -125,29 +127,38 @@ def _paragraph_lines(inline: str) -> list[str]:
         words = line.lstrip(" \t")
         if indent := line[: len(line) - len(words)]:
             line = NO_BREAK_SPACE * len(indent.expandtabs(4)) + words
-        elif marker := _STARTS_A_BLOCK.match(line):
-            line = f"{line[: marker.end() - 1]}\\{line[marker.end() - 1 :]}"
+        else:
+            line = escape_block_start(line)
         lines[place] = f"{line}  " if line and place + 1 < len(lines) and lines[place + 1] else line
     return lines
 
 
-def _one_line(text: str) -> str:
+def escape_block_start(line: str) -> str:
+    marker = _STARTS_A_BLOCK.match(line)
+    return f"{line[: marker.end() - 1]}\\{line[marker.end() - 1 :]}" if marker else line
+
+
+def escape_words(words: str) -> str:
+    return _SPECIAL.sub(r"\\\g<0>", words)
+
+
+def one_line(text: str) -> str:
     return unix_lines(text).replace("\n", " ")
 
 
 def _flat(runs: list[Run]) -> list[Run]:
-    return [replace(run, text=_one_line(run.text)) for run in runs]
+    return [replace(run, text=one_line(run.text)) for run in runs]
 
 
 def _escape(text: str, *, links: bool = True) -> str:
     """An address is written as a link to itself, since a backslash in a bare one would change its target."""
     pieces = split_addresses(text) if links else [text]
-    pieces[::2] = [_SPECIAL.sub(r"\\\g<0>", words) for words in pieces[::2]]
+    pieces[::2] = map(escape_words, pieces[::2])
     pieces[1::2] = [f"<{address}>" for address in pieces[1::2]]
     return "".join(pieces)
 
 
-def _fence(code: str, shortest: int) -> str:
+def fence_for(code: str, shortest: int) -> str:
     return "`" * max([shortest, *(len(ticks) + 1 for ticks in _BACKTICKS.findall(code))])
 
 
@@ -165,8 +176,8 @@ def _inline(runs: list[Run], *, in_table: bool = False) -> str:
 def _pieces(run: Run, in_table: bool) -> Iterator[tuple[str, str]]:
     """Markdown, and the emphasis to put around it, which spans no line break and has no space inside it."""
     if run.kind == "code":
-        code = _one_line(run.text).replace("|", "\\|" if in_table else "|")
-        fence, pad = _fence(code, 1), " " if code.strip("` ") != code and code.strip(" ") else ""
+        code = one_line(run.text).replace("|", "\\|" if in_table else "|")
+        fence, pad = fence_for(code, 1), " " if code.strip("` ") != code and code.strip(" ") else ""
         yield f"{fence}{pad}{code}{pad}{fence}" if code else "", ""
     elif run.url:
         yield _link(run), run.emphasis
@@ -183,7 +194,7 @@ def _link(run: Run) -> str:
         return f"<{run.url}>"
     url = quote(run.url, safe="%/:?#[]@!$&'*+,;=~", errors="replace")
     url = re.sub(r"&(?=#?\w{1,40};)", "&amp;", url)
-    return f"{'!' * (run.kind == 'image')}[{_escape(_one_line(run.text), links=False)}]({url})"
+    return f"{'!' * (run.kind == 'image')}[{_escape(one_line(run.text), links=False)}]({url})"
 
 
 def _holds(marks: str, outer: str, inner: str) -> bool:

@@ -5,9 +5,9 @@ import pytest
 from reach_fabric import Abilities, Action, Attachment, Delivery, Message, Question, Reply
 from reach_fabric.fabric.content.digest import digest, digest_size
 from reach_fabric.fabric.content.inspect import fingerprint, readable_text
-from reach_fabric.fabric.content.measure import length_of
 from reach_fabric.fabric.content.prepare import Unfit, prepare, shortfall
 from reach_fabric.protocols.markup.text import beginning
+from reach_fabric.protocols.measure import length_of
 from tests.content.reading import Page, awkward_texts, squeezed
 
 ALL = ("text", "markdown", "html")
