@@ -41,6 +41,8 @@ class QueueOverview(Struct):
     sends: dict[str, int] = {}
     """How many of a channel's tries have ever ended as `sent` or in each kind of failure."""
     send_seconds: float = 0
+    deliveries: dict[str, int] = {}
+    """How many of its deliveries have ever reached each state."""
     quota_left: int | None = None
     wait: float = 0
     """Seconds until a channel may send again."""
