@@ -27,23 +27,42 @@ from_conda() {
     return 1
 }
 
-# Unpacked rather than installed, so it needs no root and starts no service. Newer releases split promtool off.
-from_debian() (
+# Debian's packages are unpacked rather than installed, so that needs no root and starts no service.
+enter_apt() {
     has apt-get || exit 1
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
     cd "$scratch"
-    mkdir -p lists/partial
+    mkdir -p lists/partial archives/partial
     apt="apt-get -qq -o Dir::State::Lists=$scratch/lists -o Dir::Cache=$scratch -o APT::Sandbox::User=$(id -un)"
     $apt update || exit 1
+}
+
+# Newer releases split promtool off.
+from_debian() (
+    enter_apt
     $apt download "$1" 2>/dev/null || $apt download prometheus || exit 1
     dpkg -x ./*.deb unpacked && cp "unpacked/usr/bin/$1" "$tools/bin/$1"
 )
 
+# With whichever libraries this machine lacks. The tests lay the whole tree over /usr, for Dovecot alone.
+dovecot_from_debian() (
+    enter_apt
+    $apt -o Debug::NoLocking=1 install --download-only --reinstall --no-install-recommends \
+        dovecot-core dovecot-imapd >/dev/null || exit 1
+    mkdir -p "$tools/dovecot/usr/lib"
+    ln -sfn usr/lib "$tools/dovecot/lib"
+    for package in archives/*.deb; do
+        dpkg-deb --fsys-tarfile "$package" | tar -x --keep-directory-symlink -C "$tools/dovecot" || exit 1
+    done
+    ln -sf ../dovecot/usr/sbin/dovecot "$tools/bin/dovecot"
+)
+
 missing=
-for program in jaeger-all-in-one valkey-server prometheus promtool; do
+for program in jaeger-all-in-one valkey-server prometheus promtool dovecot; do
     case $program in
         promtool) source=from_debian ;; # conda-forge's prometheus package lacks it.
+        dovecot) source=dovecot_from_debian ;;
         *) source=from_conda ;;
     esac
     is_there $program || $source $program || from_path $program || missing="$missing $program"

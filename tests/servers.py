@@ -119,7 +119,8 @@ class SmtpServer:
     """`received` gets every mail whose final dot arrived, whatever its answer.
 
     The commands to script are MAIL, RCPT, DATA (its answer after the final dot) and QUIT. An answer is a
-    reply line, `CUT` or `HANG`. `usual` maps a command to its answer and may be changed, to play an outage.
+    reply line, `CUT`, `HANG`, or a function that gives one. `usual` maps a command to its answer and may be
+    changed, to play an outage.
     """
 
     def __init__(self):
@@ -152,6 +153,7 @@ class SmtpServer:
     async def _reply(self, command, connection):
         script = self._scripts[command]
         answer = script.popleft() if script else self.usual[command]
+        answer = answer() if callable(answer) else answer
         if answer is CUT:
             connection.transport.abort()
         if answer is CUT or answer is HANG:

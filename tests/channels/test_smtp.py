@@ -2,7 +2,9 @@ import base64
 
 import pytest
 
-from reach_fabric.adapters.channels.smtp import SmtpChannel, SmtpSettings
+from reach_fabric.adapters.channels.mail.settings import SmtpSettings
+from reach_fabric.adapters.channels.smtp import SmtpChannel
+from reach_fabric.protocols.channel import SendFailed
 from reach_fabric.protocols.content import Attachment, Message
 from reach_fabric.protocols.errors import ConfigError
 from tests.channels.sending import DELIVERY_ID, delivery, failure_of
@@ -10,6 +12,7 @@ from tests.servers import CUT, HANG, HOST, closed_port, smtp_server
 
 SENDER = "bot@example.com"
 LOGINS = {SENDER: "hunter2"}
+IMAP = {"host": "imap.example.com", "secret": "hunter2-and-longer"}
 
 
 @pytest.fixture
@@ -65,6 +68,44 @@ async def test_a_reply_joins_its_thread(mailer, server, thread, header):
     await mailer().send(delivery(thread=thread))
     message = server.received.get_nowait().message
     assert (message["In-Reply-To"], message["Bcc"]) == (header, None)
+
+
+async def test_a_reply_takes_the_subject_and_the_ancestors_of_their_mail(mailer, server):
+    await mailer().send(delivery(thread="<a@example.com> <b@example.com>\nGrüße\r\nBcc: x@example.com"))
+    message = server.received.get_nowait().message
+    assert (message["Subject"], message["Bcc"]) == ("Re: Grüße Bcc: x@example.com", None)
+    assert message["In-Reply-To"] == "<b@example.com>"
+    assert message["References"].split() == ["<a@example.com>", "<b@example.com>"]
+
+
+async def test_one_conversation_is_one_thread(mailer, server):
+    for number, conversation in enumerate(["order 1", "order 1", "order 2"]):
+        await mailer().send(delivery(id=str(number), conversation=conversation))
+    first, second, other = (server.received.get_nowait().message["References"] for _ in range(3))
+    assert first == second != other
+
+
+@pytest.mark.parametrize(
+    ("url", "link", "post"),
+    [
+        ("https://example.com/u/T", "<https://example.com/u/T>", "List-Unsubscribe=One-Click"),
+        ("http://127.0.0.1/u/T", "<http://127.0.0.1/u/T>", None),
+        ("https://example.com/>\r\nBcc: <x@example.com", None, None),
+        (None, None, None),
+    ],
+)
+async def test_one_click_is_offered_only_over_https(mailer, server, url, link, post):
+    await mailer().send(delivery(unsubscribe=url))
+    message = server.received.get_nowait().message
+    assert (message["List-Unsubscribe"], message["List-Unsubscribe-Post"]) == (link, post)
+
+
+async def test_a_probe_logs_in_and_sends_nothing(mailer):
+    async with smtp_server(logins=LOGINS) as server:
+        await mailer(port=server.port, password="hunter2").probe()
+        with pytest.raises(SendFailed, match="535"):
+            await mailer(port=server.port, password="wrong").probe()
+    assert server.received.empty()
 
 
 async def test_any_language_and_any_line_length_arrive_in_seven_bits(mailer, server):
@@ -251,6 +292,10 @@ def test_a_remote_host_gets_tls_unless_told_otherwise(settings, port, security):
         ({"username": "bot"}, "needs a `password`"),
         ({"sender": "bot"}, "sender: must be one email address"),
         ({"ca_file": "missing.pem"}, "ca_file: cannot read"),
+        ({"imap": IMAP}, "`imap` needs a `password`"),
+        ({"imap": IMAP, "password": IMAP["secret"]}, "must not be a password"),
+        ({"imap": {**IMAP, "secret": "hunter2"}, "password": "x"}, "imap.secret: .*16"),
+        ({"imap": {**IMAP, "tls": "none"}, "password": "hunter2"}, "in clear"),
     ],
 )
 async def test_unsafe_or_unusable_settings_are_refused_at_start(mailer, settings, rule):

@@ -1,0 +1,1 @@
+"""The parts of the email channel, which `smtp.py` puts together."""
