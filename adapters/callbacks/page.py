@@ -83,6 +83,7 @@ _PAGE = Environment(
 {% endfor %}
 </form>
 {% endif %}
+{% if button is defined %}<form method="post"><button>{{ button }}</button></form>{% endif %}
 </main>
 </html>
 """
@@ -91,6 +92,10 @@ _PAGE = Environment(
 
 def notice_page(title: str, text: str) -> str:
     return _PAGE.render(style=_STYLE, title=title, text=text, problem="", proof="")
+
+
+def button_page(title: str, text: str, button: str) -> str:
+    return _PAGE.render(style=_STYLE, title=title, text=text, problem="", proof="", button=button)
 
 
 def form_page(form: Form, proof: str, entered: Mapping[str, str], problem: str = "") -> str:

@@ -1,4 +1,4 @@
-"""What the callback server answers: the page behind a link, and each channel's endpoint."""
+"""What the callback server answers: the pages behind links, and each channel's endpoint."""
 
 import asyncio
 import hmac
@@ -11,18 +11,19 @@ from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 from starlette.requests import ClientDisconnect
 
-from reach_fabric.adapters.callbacks.page import HEADERS, form_page, given_in, notice_page
-from reach_fabric.fabric.delivery.receipts import record_receipt
+from reach_fabric.adapters.callbacks.limit import CallbackLimit
+from reach_fabric.adapters.callbacks.page import HEADERS, button_page, form_page, given_in, notice_page
+from reach_fabric.fabric.delivery.incoming import Incoming, fault_of
+from reach_fabric.fabric.delivery.unsubscribe import subscription_in, unsubscribe
 from reach_fabric.fabric.replies.answering import Answering, Closed, Results
-from reach_fabric.fabric.replies.intake import Intake
-from reach_fabric.fabric.replies.links import LINK_PATH
+from reach_fabric.fabric.replies.links import LINK_PATH, UNSUBSCRIBE_PATH
 from reach_fabric.fabric.replies.shapes import Unfitting
 from reach_fabric.fabric.session import Session
 from reach_fabric.protocols.address import PERSON
-from reach_fabric.protocols.channel import Channel, Receipt, excerpt
+from reach_fabric.protocols.channel import Channel
 from reach_fabric.protocols.errors import ReachError
 from reach_fabric.protocols.identity import derived_id
-from reach_fabric.protocols.inbound import Callback, Unauthentic
+from reach_fabric.protocols.inbound import Ack, Callback, Unauthentic
 
 logger = logging.getLogger("reach_fabric")
 
@@ -30,6 +31,8 @@ LARGEST_BODY = 1_000_000
 PATIENCE = 15
 """Seconds for a whole request. A provider that is told to try again later is not heard twice."""
 _MOST_FIELDS = 1000
+_INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "default-src 'none'"}
+"""An acknowledgement may echo a challenge."""
 
 
 def build_app(session: Session, channels: Mapping[str, Channel[Any]], results: Results) -> FastAPI:
@@ -38,7 +41,10 @@ def build_app(session: Session, channels: Mapping[str, Channel[Any]], results: R
     app = FastAPI(openapi_url=None, redirect_slashes=False, telemetry=untraced)
     routes, router = _Routes(session, channels, results), APIRouter()
     router.add_api_route(LINK_PATH + "{token}", _in_time(routes.link), methods=["GET", "HEAD", "POST"])
-    router.add_api_route("/channels/{name}", _in_time(routes.channel), methods=["POST"])
+    router.add_api_route("/channels/{name}", _in_time(routes.channel), methods=["GET", "POST"])
+    router.add_api_route(
+        UNSUBSCRIBE_PATH + "{token}", _in_time(routes.unsubscribe), methods=["GET", "HEAD", "POST"]
+    )
     app.include_router(router)
     # A proxy may or may not strip the path of the public URL.
     if path := urlsplit(session.settings.callbacks.public_url or "").path:
@@ -78,8 +84,9 @@ async def _body_of(request: Request) -> bytes:
 
 class _Routes:
     def __init__(self, session: Session, channels: Mapping[str, Channel[Any]], results: Results) -> None:
-        self._session, self._channels = session, channels
-        self._answering, self._intake = Answering(session, results), Intake(session, results)
+        self._session, self._answering = session, Answering(session, results)
+        self._incoming = {name: Incoming(session, channel, results) for name, channel in channels.items()}
+        self._limits = {name: CallbackLimit() for name in channels}
 
     async def link(self, request: Request) -> Response:
         # Mail clients take the full stop after a link for a part of it.
@@ -108,35 +115,55 @@ class _Routes:
             return _page(notice_page("Nothing to answer", str(closed)), 410)
         return _page(notice_page("Thank you", "Your answer was received."))
 
+    async def unsubscribe(self, request: Request) -> Response:
+        """Scanners open links, so only a POST acts. A mail provider's has no cookie, and needs no proof."""
+        found = await subscription_in(self._session, request.path_params["token"].rstrip(".,)>"))
+        if found is None:
+            return _page(notice_page("Nothing was changed", "This link is incomplete, or too old."), 404)
+        what = f"{found.intent} messages" if found.intent else "messages"
+        if request.method != "POST":
+            return _page(
+                button_page("Unsubscribe", f"Stop getting {what} from us at this address?", "Unsubscribe")
+            )
+        await unsubscribe(self._session, found)
+        return _page(notice_page("You are unsubscribed", f"You will get no more {what} at this address."))
+
     async def channel(self, request: Request) -> Response:
         name = request.path_params["name"]
-        if (channel := self._channels.get(name)) is None:
+        if (incoming := self._incoming.get(name)) is None:
             raise HTTPException(404)
         url = f"{self._session.settings.callbacks.public_url}/channels/{name}"
         query = request.scope["query_string"].decode("latin-1")
-        callback = Callback(
-            dict(request.headers), await _body_of(request), f"{url}?{query}" if query else url
-        )
-        try:
-            items = await channel.receive(callback)
-        except NotImplementedError:
-            raise HTTPException(404) from None
-        except Unauthentic:
-            raise HTTPException(401) from None
-        except ValueError as error:
-            raise HTTPException(400, excerpt(str(error), channel.settings)) from None
-        except Exception as error:
-            # Its traceback could quote a secret.
-            fault = excerpt(f"{type(error).__name__}: {error}", channel.settings)
-            logger.warning("channel %s could not read a callback: %s", name, fault)
-            raise HTTPException(500) from None
-        for item in items:
-            if isinstance(item, Receipt):
-                await record_receipt(self._session, name, item)
-            else:
-                await self._intake.take(name, item)
+        body = await _body_of(request)
+        callback = Callback(dict(request.headers), body, f"{url}?{query}" if query else url, request.method)
+        ack, nonce = await _verified(incoming.channel, callback)
+        # Where a signature leaves the body out, a copy of it can come with any body.
+        digest = derived_id(content=body)
+        if not self._limits[name].admits(derived_id(nonce) if nonce else digest):
+            raise HTTPException(429, headers={"Retry-After": "1"})
+        if nonce and not await incoming.store.bind_nonce(derived_id(nonce), digest):
+            raise HTTPException(401)
+        await incoming.take_callback(callback)
         # Some providers show a response's body to the person, or act on it.
-        return Response(status_code=204)
+        if ack is None:
+            return Response(status_code=204)
+        return Response(ack.body, media_type=ack.media_type, headers=_INERT)
+
+
+async def _verified(channel: Channel[Any], callback: Callback) -> tuple[Ack | None, str | None]:
+    try:
+        return await channel.verify(callback), channel.nonce(callback)
+    except NotImplementedError:
+        raise HTTPException(404) from None
+    except Unauthentic:
+        raise HTTPException(401) from None
+    except ValueError as error:
+        raise HTTPException(400, fault_of(error, channel.settings)) from None
+    except Exception as error:
+        logger.warning(
+            "channel %s could not verify a callback: %s", channel.name, fault_of(error, channel.settings)
+        )
+        raise HTTPException(500) from None
 
 
 def _form_entries(body: bytes) -> dict[str, str]:

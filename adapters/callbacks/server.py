@@ -13,9 +13,9 @@ import uvicorn
 
 from reach_fabric.adapters.callbacks.routes import build_app
 from reach_fabric.fabric.agent import Agent
+from reach_fabric.fabric.delivery.upkeep import channels_among
 from reach_fabric.fabric.replies.answering import results_of
 from reach_fabric.fabric.session import Session
-from reach_fabric.protocols.address import CHANNEL
 from reach_fabric.protocols.callbacks import Callbacks
 from reach_fabric.protocols.errors import ConfigError
 
@@ -37,9 +37,8 @@ async def serve_callbacks(session: Session, hosted: Iterable[Agent[Any, Any]]) -
         return
     async with AsyncExitStack() as stack:
         channels = {}
-        for agent in agents:
-            if agent.address.startswith(CHANNEL):
-                name, adapter, settings = agent.arguments[:3]
+        for name, adapter, settings in channels_among(agents):
+            if adapter.defines("verify"):
                 channels[name] = adapter(name, settings)
                 stack.push_async_callback(channels[name].aclose)
         server = _Server(

@@ -3,12 +3,12 @@
 import asyncio
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import ValidationError
 
 from reach_fabric.fabric.session import Session
-from reach_fabric.fabric.store.sends import Ledger, Story, ledger_of, stories_of, story_of
+from reach_fabric.fabric.store.sends import Ledger, Story, Trail, TrailState, ledger_of, stories_of, story_of
 from reach_fabric.protocols.address import PERSON, is_for_people
 from reach_fabric.protocols.content import Decision, DeliveryRecord, DeliveryStatus
 from reach_fabric.protocols.errors import Rejected
@@ -17,7 +17,7 @@ from reach_fabric.protocols.options import check_count, check_text
 
 LONGEST_HISTORY = 100
 
-ReportStatus = Literal[DeliveryStatus, "pending", "answered", "failed", "cancelled"]
+ReportStatus = Literal[DeliveryStatus, TrailState, "pending", "answered", "cancelled"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,16 +59,32 @@ def _record_in(result: str | None) -> DeliveryRecord | None:
         return None
 
 
+def _telling_trail(ledger: Ledger) -> Trail | None:
+    """The best of its channels'. It has failed only if it has on all."""
+    trails = dict(ledger.trails)
+    if ledger.sent:
+        trails.setdefault(ledger.sent.channel, Trail("sent"))
+    if ledger.delivered:
+        trails[""] = Trail("delivered")
+    order = get_args(TrailState)
+    return max(trails.values(), key=lambda trail: (not trail.reason, order.index(trail.state)), default=None)
+
+
 def _status(story: Story, record: DeliveryRecord | None, ledger: Ledger) -> ReportStatus:
     state = story.task.state
     if state == "done" and record is None:
         return "answered"
     if ledger.doubt and not ledger.sent and not ledger.open:
         return "unknown"
+    trail = _telling_trail(ledger)
+    if state == "failed" and story.task.causes and story.task.causes[0].reason == "blocked":
+        return "blocked"
+    if state == "failed" and trail and trail.reason:
+        return trail.state
     if state == "failed" or state == "cancelled":
         return "unknown" if ledger.open and not ledger.sent else state
-    if ledger.delivered:
-        return "read" if ledger.read else "delivered"
+    if trail and trail.state != "sent":
+        return trail.state
     return record.status if record else "sent" if ledger.sent else "pending"
 
 
@@ -78,6 +94,7 @@ async def _report(session: Session, story: Story) -> DeliveryReport:
         ledger = await ledger_of(session.store, record.digest)
     sent, tried = ledger.sent, ledger.sent or ledger.doubt or ledger.open
     # The keeper of a digest's ledger may be trimmed before the messages that it carried.
+    trail = _telling_trail(ledger)
     known = record or DeliveryRecord(id=task.id)
     return DeliveryReport(
         task_id=task.id,
@@ -90,6 +107,6 @@ async def _report(session: Session, story: Story) -> DeliveryReport:
         sent_at=known.sent_at or (instant(sent.at) if sent else None),
         delivered_at=instant(ledger.delivered) if ledger.delivered else known.delivered_at,
         read_at=instant(ledger.read) if ledger.read else known.read_at,
-        error=task.causes[0].message if task.causes else None,
+        error=task.causes[0].message if task.causes else trail.reason if trail else None,
         decisions=known.decisions,
     )

@@ -5,9 +5,10 @@ from typing import Any
 from reach_fabric.fabric.agent import Agent
 from reach_fabric.fabric.delivery.alerts import raise_alert
 from reach_fabric.fabric.delivery.courier import Courier
+from reach_fabric.fabric.delivery.incoming import fault_of
 from reach_fabric.fabric.delivery.isolation import barrier, is_test_traffic
 from reach_fabric.fabric.delivery.notice import conclude, message_for
-from reach_fabric.fabric.delivery.receipts import await_receipt
+from reach_fabric.fabric.delivery.receipts import ask_after, await_receipt
 from reach_fabric.fabric.delivery.sending import delivery_id
 from reach_fabric.fabric.delivery.verdicts import giving_up
 from reach_fabric.fabric.host.context import Context
@@ -15,6 +16,7 @@ from reach_fabric.fabric.host.failures import Decided
 from reach_fabric.fabric.host.signals import leave_lane, session_of
 from reach_fabric.fabric.people.client import People
 from reach_fabric.fabric.routing.words import stop_blocked_words
+from reach_fabric.fabric.store.upkeep import ChannelStore
 from reach_fabric.protocols.address import CHANNEL, check_name
 from reach_fabric.protocols.channel import Channel, ChannelSettings, SendFailed
 from reach_fabric.protocols.content import Decision, Delivery, DeliveryRecord, Message
@@ -38,6 +40,8 @@ class ChannelHandler:
             if claim.run > 1 or claim.queued >= _STALE_AFTER:
                 await self._give_back_if_stale(ctx, delivery)
             return await self._send(ctx, delivery, has_fallback=True)
+        if not ctx.handoffs and isinstance(payload, dict) and "overdue" in payload:
+            return await self._ask_again(ctx, payload["overdue"])
         message = message_for(ctx, payload)
         return await conclude(ctx, message, self._send_direct(ctx, message))
 
@@ -67,7 +71,25 @@ class ChannelHandler:
             decision = Decision(rule="until", outcome="sent", reason=reason, channel=name, at=record.sent_at)
             return record.model_copy(update={"decisions": (decision,)})
         leave_lane(ctx)
-        return await await_receipt(ctx, record, message.until, message.escalate_after)
+        record, failure = await await_receipt(ctx, record, message.until, message.escalate_after)
+        if failure:
+            raise Permanent(f"it was not delivered: {failure.reason}")
+        return record
+
+    async def _ask_again(self, ctx: Context, overdue: str) -> str:
+        """The replay of an overdue delivery's review. Its words are no longer stored, so it sends nothing."""
+        session, store = session_of(ctx), ChannelStore(session_of(ctx).store, self._channel.name)
+        why = "there is still no receipt"
+        try:
+            await ask_after(session, self._channel, await store.trail(overdue))
+        except Exception as error:
+            why = f"the provider cannot say: {fault_of(error, self._channel.settings)}"
+        state = (await store.trail(overdue)).state
+        if state is None or state == "timed_out":
+            raise Ended(
+                "expired", f"delivery {overdue} is overdue: {why if state else 'it is no longer stored'}"
+            )
+        return state
 
     async def _give_back_if_stale(self, ctx: Context, delivery: Delivery) -> None:
         """The router reads the person again, and drops the message or finds it another way."""

@@ -7,27 +7,30 @@ The store finds that at the next try of the same delivery, on whichever channel.
 import math
 import time
 from contextlib import suppress
-from datetime import datetime, timedelta
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from reach_fabric.fabric.content.prepare import Unfit, prepare, shortfall
 from reach_fabric.fabric.delivery import verdicts
 from reach_fabric.fabric.delivery.alerts import raise_alert
+from reach_fabric.fabric.delivery.jobs import next_time_of_day
+from reach_fabric.fabric.delivery.receipts import can_time_out
+from reach_fabric.fabric.delivery.unsubscribe import LinkSigner
 from reach_fabric.fabric.host.context import Context
 from reach_fabric.fabric.host.failures import Decided, backoff, logger
 from reach_fabric.fabric.host.signals import claim_of, session_of
 from reach_fabric.fabric.people.client import People
 from reach_fabric.fabric.replies.asking import answerable, note_sent
-from reach_fabric.fabric.replies.links import without_link
+from reach_fabric.fabric.replies.links import without_link, without_links
 from reach_fabric.fabric.store.sends import (
     Clearance,
     Ending,
+    Following,
     Intent,
     Setback,
     begin_send,
     end_in_failure,
     end_in_success,
+    provider_id_of,
 )
 from reach_fabric.protocols.abilities import ChannelProfile
 from reach_fabric.protocols.channel import Channel, SendFailed, redact
@@ -37,22 +40,24 @@ from reach_fabric.protocols.events import instant
 from reach_fabric.protocols.outcomes import Ended, Outcome
 from reach_fabric.protocols.wording import clip
 
-_LONGEST_REASON, _LONGEST_PROVIDER_ID = 1000, 1000
+_LONGEST_REASON = 1000
 
 
 class Courier:
     def __init__(self, channel: Channel[Any]) -> None:
         self._channel, self._settings = channel, channel.settings
-        self.abilities = channel.profile(channel.settings).abilities
-        terms = {
-            "window": round(self.abilities.dedup_window * 1000),
-            "can_ask": type(channel).look_up is not Channel.look_up,
-        }
+        self.abilities = abilities = channel.profile(channel.settings).abilities
+        terms = {"window": round(abilities.dedup_window * 1000), "can_ask": channel.defines("look_up")}
         self._safeguards = {name: value for name, value in terms.items() if value}
+        self._terms = self._safeguards | ({"arrives": True} if abilities.success == "delivered" else {})
+        self._is_followed = bool(abilities.receipts or abilities.poll or channel.defines("status"))
+        self._issues_keys, self._calls_back = channel.defines("issue_key"), channel.defines("verify")
+        self._fits = channel.fits if channel.defines("fits") else None
+        self._signer = LinkSigner() if abilities.unsubscribe else None
 
     async def send(self, ctx: Context, delivery: Delivery, has_fallback: bool) -> DeliveryRecord:
         """Raises `Decided` unless it is sent, by this try or by an earlier one."""
-        clearance = await self._clear(ctx, delivery)
+        clearance = await self._clear(ctx, delivery, has_fallback)
         if clearance.verdict == "sent":
             abilities = session_of(ctx).settings.channels.get(clearance.channel, ChannelProfile()).abilities
             delivery = delivery.model_copy(
@@ -62,40 +67,102 @@ class Courier:
         began = time.monotonic()
         try:
             delivery = await answerable(ctx, delivery, self.abilities)
-            delivery = self._prepare(delivery)
-            answer = await self._channel.send(delivery)
+            delivery = self._prepare(await self._completed(ctx, delivery, clearance))
+            shown = clearance.provider_id
+            is_edit = shown is not None and await self._edit(shown, delivery)
+            answer = shown if is_edit else await self._channel.send(delivery)
         except Ended:
             raise
         except Exception as error:
             failure = self._safe_to_show(error, delivery)
         else:
-            provider_id = _id_in(answer)
-            ending = Ending("sent", time.monotonic() - began, provider_id)
+            provider_id = provider_id_of(answer)
+            ending = Ending("sent", time.monotonic() - began, provider_id, edited=is_edit)
             end_in_success(session_of(ctx).store, claim_of(ctx), delivery.id, ending)
             return self._record(ctx, delivery, self._channel.name, clearance.at, provider_id)
         # Outside the `except`, so that no traceback can quote a secret.
-        asked_pause = math.ceil(failure.retry_after * 1000) if failure.retry_after else None
-        ending = Ending(failure.kind, time.monotonic() - began, retry_after=asked_pause)
-        setback = await end_in_failure(session_of(ctx).store, claim_of(ctx), delivery.id, ending)
-        raise Decided(await self._after(ctx, delivery, failure, setback, has_fallback))
+        raise await self._failed(ctx, delivery, failure, time.monotonic() - began, has_fallback)
 
-    async def _clear(self, ctx: Context, delivery: Delivery) -> Clearance:
+    async def _failed(
+        self, ctx: Context, delivery: Delivery, failure: SendFailed, seconds: float, has_fallback: bool
+    ) -> Decided:
+        asked_pause = math.ceil(failure.retry_after * 1000) if failure.retry_after else None
+        ending = Ending(failure.kind, seconds, retry_after=asked_pause)
+        setback = await end_in_failure(session_of(ctx).store, claim_of(ctx), delivery.id, ending)
+        return Decided(await self._after(ctx, delivery, failure, setback, has_fallback))
+
+    async def _completed(self, ctx: Context, delivery: Delivery, clearance: Clearance) -> Delivery:
+        """With what is known only at the moment of sending."""
+        session, name = session_of(ctx), self._channel.name
+        public_url = self._calls_back and session.settings.callbacks.public_url
+        if not (public_url or self._signer or clearance.key or clearance.thread):
+            return delivery
+        known = {
+            "callback_url": public_url and f"{public_url}/channels/{name}",
+            "unsubscribe": self._signer and await self._signer.link(session, name, delivery),
+            "provider_key": clearance.key,
+            "thread": clearance.thread,
+        }
+        return delivery.model_copy(update={field: value for field, value in known.items() if value})
+
+    async def _edit(self, provider_id: str, delivery: Delivery) -> bool:
+        """False if that message can no longer be changed, as when it was deleted."""
+        try:
+            await self._channel.edit(provider_id, delivery)
+        except NotImplementedError:
+            return False
+        except Exception as error:
+            failure = verdicts.classified(error)
+            if failure.kind in verdicts.FINAL:
+                return False
+            # To repeat an edit is harmless.
+            kind = "transient" if failure.kind == "unknown" else failure.kind
+            raise SendFailed(kind, str(failure), failure.retry_after) from None
+        return True
+
+    def _intent(self, ctx: Context, delivery: Delivery) -> Intent:
+        terms: dict[str, Any] = self._terms.copy()
+        abilities, waits = self.abilities, delivery.message.until != "sent"
+        if self._never_resends(ctx):
+            terms["never_resend"] = True
+        if waits:
+            terms["waits"] = True
+        if self._is_followed:
+            terms["follow"] = Following(
+                timeout=round(abilities.receipt_timeout * 1000),
+                expects=can_time_out(abilities),
+                asks=self._channel.defines("status"),
+                reads="read" in abilities.receipts,
+                waits=waits,
+                person=delivery.person,
+                address=delivery.address if delivery.person else None,
+            )
+        # A digest of several senders' notes has no sender, and belongs to no one task.
+        if abilities.edits and delivery.message.intent == "progress" and delivery.sender:
+            terms["edits"] = delivery.address or ""
+        recipient = (delivery.address or "") if self._settings.per_recipient else None
+        return Intent(delivery.id, terms, recipient=recipient, needs_key=self._issues_keys)
+
+    async def _clear(self, ctx: Context, delivery: Delivery, has_fallback: bool) -> Clearance:
         """The store's word that this try may send, or that an earlier one has."""
-        terms = {**self._safeguards, "never_resend": True} if self._never_resends(ctx) else self._safeguards
-        intent = Intent(delivery.id, terms)
+        intent = self._intent(ctx, delivery)
         while True:
             clearance = await begin_send(session_of(ctx).store, claim_of(ctx), intent)
             match clearance.verdict:
                 case "go" | "sent":
                     return clearance
                 case "day":
-                    intent.day_ends = self._next_midnight(clearance.at)
+                    intent.day_ends = next_time_of_day(clearance.at, self._settings.quota_timezone)
+                case "key":
+                    intent.key = await self._issue_key(ctx, delivery, has_fallback)
+                    intent.needs_key = intent.key is not None
                 case "ask":
-                    answer = await self._look_up(ctx, delivery)
+                    answer = await self._look_up(ctx, delivery, clearance)
                     intent.found, intent.not_found = answer is not False, answer is False
-                    intent.provider_id = _id_in(answer)
+                    intent.provider_id = provider_id_of(answer)
                 case "wait":
-                    raise Decided(verdicts.waiting("it waits for a turn under the channel's limits"))
+                    why = "it waits for a turn under the channel's limits"
+                    raise Decided(verdicts.waiting(why, clearance.pause / 1000))
                 case "elsewhere":
                     why = f"a send on {clearance.channel} was cut off, and is repeated safely only there"
                     raise Decided(verdicts.giving_up(ctx._attempt.envelope, SendFailed("unknown", why)))
@@ -104,9 +171,23 @@ class Courier:
                     await self._report(ctx, delivery, failure)
                     raise Decided(verdicts.giving_up(ctx._attempt.envelope, failure))
 
-    async def _look_up(self, ctx: Context, delivery: Delivery) -> str | bool:
+    async def _issue_key(self, ctx: Context, delivery: Delivery, has_fallback: bool) -> str | None:
+        began = time.monotonic()
         try:
-            return await self._channel.look_up(delivery)
+            return provider_id_of(await self._channel.issue_key())
+        except NotImplementedError:
+            return None
+        except Exception as error:
+            failure = self._safe_to_show(error, delivery)
+        # No message has left, so there is no doubt.
+        kind = "transient" if failure.kind == "unknown" else failure.kind
+        failure = SendFailed(kind, str(failure), failure.retry_after)
+        raise await self._failed(ctx, delivery, failure, time.monotonic() - began, has_fallback)
+
+    async def _look_up(self, ctx: Context, delivery: Delivery, clearance: Clearance) -> str | bool:
+        known = {"tried_ago": (clearance.at - clearance.tried_at) / 1000, "provider_key": clearance.key}
+        try:
+            return await self._channel.look_up(delivery.model_copy(update=known))
         except Exception as error:
             why = f"the provider cannot say whether it was sent: {self._safe_to_show(error, delivery)}"
         pause = verdicts.pause_after(ctx.attempt, self._settings, ctx.limits)
@@ -151,20 +232,17 @@ class Courier:
     def _never_resends(self, ctx: Context) -> bool:
         return ctx.priority == "bulk" or self._settings.on_unknown == "review"
 
-    def _next_midnight(self, now: int) -> int:
-        zone = ZoneInfo(self._settings.quota_timezone)
-        tomorrow = instant(now).astimezone(zone).date() + timedelta(days=1)
-        return round(datetime.combine(tomorrow, datetime.min.time(), zone).timestamp() * 1000)
-
     def _prepare(self, delivery: Delivery) -> Delivery:
         try:
-            return prepare(delivery, self._channel.name, self.abilities)
+            return prepare(delivery, self._channel.name, self.abilities, self._fits)
         except Unfit as error:
             raise SendFailed("permanent", str(error)) from None
 
     def _safe_to_show(self, error: Exception, delivery: Delivery) -> SendFailed:
         failure = verdicts.classified(error)
-        reason = clip(without_link(redact(str(failure), self._settings), delivery), _LONGEST_REASON)
+        reason = clip(
+            without_links(without_link(redact(str(failure), self._settings), delivery)), _LONGEST_REASON
+        )
         return SendFailed(failure.kind, reason, failure.retry_after)
 
     @staticmethod
@@ -181,10 +259,6 @@ class Courier:
             cut=delivery.cut,
             whole_on=delivery.whole_on,
         )
-
-
-def _id_in(answer: object) -> str | None:
-    return None if answer is None or isinstance(answer, bool) else clip(str(answer), _LONGEST_PROVIDER_ID)
 
 
 def _in_doubt(channel: str, copies: int, detail: str = "") -> SendFailed:

@@ -30,6 +30,7 @@ class InboxChannel(Channel[InboxSettings]):
         buttons=25,
         replies=True,
         receipts=("delivered", "read"),
+        success="delivered",
         address="person",
         dedup_window=_DAY,
     )

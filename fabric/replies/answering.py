@@ -129,7 +129,7 @@ class Answering:
         except Rejected as error:
             raise Unfitting(f"{str(error)[0].upper()}{str(error)[1:].rstrip('.')}.") from None
         note = " ".join(filter(None, ["answered", by and f"by {by}", channel and f"on {channel}"]))
-        verdict = await self.questions.answer(record.id, digest, note, body)
+        verdict = await self.questions.answer(record.id, digest, note, channel, body)
         if verdict.outcome != "accepted":
             raise Closed(verdict.outcome)
         session.tracing.mark_answer(record.task, record.to, channel, verdict.trace, verdict.conversation)

@@ -17,6 +17,7 @@ from reach_fabric.fabric.replies.shapes import Unfitting
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.store.people import Directory
 from reach_fabric.fabric.store.questions import Clues, QuestionRecord, Survey, thread_clue
+from reach_fabric.fabric.store.sends import News, note_thread, provider_id_of, store_receipt
 from reach_fabric.fabric.target import target_named
 from reach_fabric.protocols.address import CHANNEL, PERSON, inbound_topic, reply_address
 from reach_fabric.protocols.content import Message
@@ -50,15 +51,26 @@ class Intake:
         if len(item.text) > LONGEST_TEXT:
             raise Rejected(f"a message from a person has at most {LONGEST_TEXT:,} characters")
         text = without_links(clip(item.text, LONGEST_TEXT))
-        typed = read(text, is_mail=self._session.settings.address_kinds.get(channel) == "email")
+        is_mail = self._session.settings.address_kinds.get(channel) == "email"
+        typed = read(text, is_mail=is_mail)
         clues.codes, clues.quoted_codes = typed.codes, typed.quoted_codes
         clues.thread = thread_clue(channel, item.thread) if item.thread else None
-        return await (await self._turn(item, person, clues)).write(typed, text)
+        turn = await self._turn(item, person, clues)
+        if not turn.survey.is_repeat:
+            turn.reply_to = provider_id_of(item.reply_to)
+            turn.note_thread()
+        taken = await turn.write(typed, (typed.words or text) if is_mail else text)
+        if item.thread:
+            by = PERSON + (person.id if person else "")
+            await store_receipt(
+                self._session.store, channel, News("replied", None, provider_id_of(item.thread), by=by)
+            )
+        return taken
 
     async def _sender(self, channel: str, item: Inbound | Press) -> Person | None:
         if item.person:
             return await self._people.get(item.person)
-        return await _find(self._session, channel, item.address)
+        return await find_by_address(self._session, channel, item.address)
 
     async def _turn(self, item: Inbound | Press, person: Person | None, clues: Clues) -> "_Turn":
         survey = await self._answering.questions.survey(clues)
@@ -73,7 +85,7 @@ def _alias(session: Session, channel: str, address: str) -> str | None:
         return None
 
 
-async def _find(session: Session, channel: str, address: str) -> Person | None:
+async def find_by_address(session: Session, channel: str, address: str) -> Person | None:
     alias = _alias(session, channel, address)
     return await People(session).find(alias) if alias else None
 
@@ -89,6 +101,12 @@ class _Turn:
     person: Person | None
     clues: Clues
     survey: Survey
+    reply_to: str | None = None
+
+    def note_thread(self) -> None:
+        """Before anything can answer them."""
+        if self.person and self.reply_to:
+            note_thread(self.session.store, PERSON + self.person.id, self.clues.channel, self.reply_to)
 
     @property
     def _name(self) -> str:
@@ -203,7 +221,9 @@ class _Turn:
         patch = Reader(self.session.settings).fields({"addresses": {channel: self.address}, "tags": [GUEST]})
         write = addition(guest, (await directory.records([guest]))[guest], patch)
         await directory.write([write], "they wrote", needs_room=False)
-        return await _find(self.session, channel, self.address)
+        self.person = await find_by_address(self.session, channel, self.address)
+        self.note_thread()
+        return self.person
 
     async def _done(self, taken: Taken, note: str | None = None) -> Taken:
         envelope, channel = None, self.clues.channel

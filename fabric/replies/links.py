@@ -5,11 +5,11 @@ import secrets
 
 from reach_fabric.protocols.content import Delivery
 
-LINK_PATH = "/a/"
+LINK_PATH, UNSUBSCRIBE_PATH = "/a/", "/u/"
 
 # Letters and digits alone, which no mail client takes for the end of a link. 26 of them are 130 bits.
 _ALPHABET, _LENGTH = "abcdefghijklmnopqrstuvwxyz234567", 26
-_LINK = re.compile(rf"{LINK_PATH}[a-z2-7]{{{_LENGTH}}}\b")
+_LINK = re.compile(rf"({LINK_PATH})[a-z2-7]{{{_LENGTH}}}\b|({UNSUBSCRIBE_PATH})[\w-]{{128,}}")
 
 
 def new_token() -> str:
@@ -25,4 +25,4 @@ def without_link(text: str, delivery: Delivery) -> str:
 
 def without_links(text: str) -> str:
     """What a person sends back may quote any link that they were sent."""
-    return _LINK.sub(f"{LINK_PATH}***", text)
+    return _LINK.sub(r"\1\2***", text)

@@ -5,8 +5,9 @@ from reach_fabric.fabric.host.signals import leave_lane
 from reach_fabric.fabric.routing.case import Case
 from reach_fabric.fabric.routing.decide import Hold, Send, decide_further
 from reach_fabric.fabric.routing.desk import Desk, apart
-from reach_fabric.fabric.routing.route import Note, Sending
+from reach_fabric.fabric.routing.route import Note, Route, Sending
 from reach_fabric.protocols.content import DeliveryRecord
+from reach_fabric.protocols.outcomes import Permanent
 
 _WHOLE = "ff"
 """Ends the delivery id of the whole, which is another message to a provider."""
@@ -25,8 +26,12 @@ async def _send(desk: Desk, case: Case, sending: Sending, record: DeliveryRecord
     route = case.route
     if sending.id:
         route.owes_whole, record = False, record.model_copy(update={"whole_on": sending.channel})
+        route.copied_on = sending.channel
     else:
-        route.escalates_at = case.view.now + round((desk.message.escalate_after or 0) * 1000)
+        after = desk.message.escalate_after
+        route.escalates_at = case.view.now + round(after * 1000) if after else 0
+        if record.channel in route.undelivered:
+            record = sent
     route.used.append(sending.channel)
     route.sending, route.record = None, record.model_dump_json()
     desk.save(case)
@@ -57,10 +62,26 @@ def _next_step(case: Case, record: DeliveryRecord) -> tuple[Send | Hold | None, 
     return min(holds, key=lambda hold: hold.due or 0, default=None), False
 
 
-async def _wait(desk: Desk, record: DeliveryRecord, due: int | None, now: int) -> DeliveryRecord:
-    with apart(f"receipt:{due}"):
+def _carriers(route: Route) -> list[str]:
+    """The channels on which it may yet be confirmed."""
+    return [c for c in route.used if c != route.copied_on and c not in route.undelivered]
+
+
+async def _wait(desk: Desk, case: Case, record: DeliveryRecord, due: int | None) -> DeliveryRecord:
+    route, now = case.route, case.view.now
+    with apart(f"receipt:{due}:{route.failures}"):
         timeout = None if due is None else max(due - now, 0) / 1000
-        return await await_receipt(desk.ctx, record, desk.message.until, timeout)
+        record, failure = await await_receipt(desk.ctx, record, desk.message.until, timeout, route.failures)
+    if failure:
+        case, route.failures = await desk.look(), route.failures + 1
+        # A later channel that has it keeps the rest of its time.
+        if _carriers(route)[-1:] == [failure.channel]:
+            route.escalates_at = now
+        if failure.channel in route.used:
+            route.undelivered[failure.channel] = failure.reason
+            route.add(Note("receipt", "failed", failure.reason, failure.channel), case.view.now)
+        desk.save(case)
+    return record
 
 
 async def follow_up(desk: Desk, case: Case, record: DeliveryRecord) -> DeliveryRecord:
@@ -75,7 +96,7 @@ async def follow_up(desk: Desk, case: Case, record: DeliveryRecord) -> DeliveryR
         now = case.view.now
         if 0 < route.escalates_at <= now and not _is_reached(record, until):
             # A receipt may have come while no handler was waiting for it.
-            record = await _wait(desk, record, now, now)
+            record = await _wait(desk, case, record, now)
         step, is_copy = _next_step(case, record)
         if isinstance(step, Send):
             if not is_copy:
@@ -93,8 +114,12 @@ async def follow_up(desk: Desk, case: Case, record: DeliveryRecord) -> DeliveryR
         else:
             dues = [due for due in (step and step.due, route.escalates_at) if due and due > now]
             channels = case.settings.channels
+            carriers = _carriers(route)
+            if not dues and not carriers:
+                reasons = "; ".join(f"{channel}: {why}" for channel, why in route.undelivered.items())
+                raise Permanent(f"it was not delivered, and they have no other channel ({reasons})")
             if not dues and not any(
-                c in channels and channels[c].abilities.confirms(until) for c in route.used
+                c in channels and channels[c].abilities.confirms(until) for c in carriers
             ):
                 route.add(Note("until", "ended", f"no channel that carried it reports it as {until}"), now)
                 break
@@ -103,6 +128,6 @@ async def follow_up(desk: Desk, case: Case, record: DeliveryRecord) -> DeliveryR
             route.rounds, route.failed = route.rounds + bool(route.failed), []
             desk.save(case)
             leave_lane(desk.ctx)
-            record = await _wait(desk, record, min(dues, default=None), now)
+            record = await _wait(desk, case, record, min(dues, default=None))
         case = await desk.look()
     return record.model_copy(update={"decisions": route.decisions()})

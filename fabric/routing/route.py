@@ -56,7 +56,13 @@ class Route(Struct, omit_defaults=True, gc=False):
     """Of its first send, if more is to follow."""
     used: list[str] = []
     owes_whole: bool = False
+    copied_on: str | None = None
+    """The channel, among those used, that carried the whole."""
     escalates_at: int = 0
+    undelivered: dict[str, str] = {}
+    """The channels that accepted it and then reported a failure, and why."""
+    failures: int = 0
+    """How many such reports it has seen."""
 
     @staticmethod
     def read(stored: str | None) -> "Route":

@@ -119,8 +119,12 @@ class Questions:
             await self._call("open_questions", address, first, count), list[QuestionRecord]
         )
 
-    async def answer(self, question_id: str, digest: str | None, note: str, body: str) -> Verdict:
-        return msgspec.convert(await self._call("answer", question_id, digest or False, note, body), Verdict)
+    async def answer(
+        self, question_id: str, digest: str | None, note: str, channel: str | None, body: str
+    ) -> Verdict:
+        return msgspec.convert(
+            await self._call("answer", question_id, digest or False, note, channel or "", body), Verdict
+        )
 
     async def pass_on(self, digest: str, person: str, envelope: Envelope) -> None:
         await self._call("pass_on", digest, person, envelope)

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from reach_fabric.protocols.abilities import ChannelProfile, Environment, Pace
+from reach_fabric.protocols.abilities import ChannelProfile, Environment, Pace, Window
 from reach_fabric.protocols.address import CHANNEL
 from reach_fabric.protocols.alerts import Alerts
 from reach_fabric.protocols.callbacks import Callbacks
@@ -37,6 +37,8 @@ class Settings(BaseModel, frozen=True):
     heirs: dict[str, tuple[str, ...]] = {}
     """For each channel that the app once had, the kind or the channels that took its place."""
     region: str | None = None
+    upkeep: bool = False
+    """Whether a channel has recurring jobs."""
 
     @classmethod
     def of(cls, config: Config, channels: Mapping[str, ChannelProfile], trace_ui: str | None = None) -> Self:
@@ -91,12 +93,18 @@ class Settings(BaseModel, frozen=True):
         return {**periods, **counts, **memory, "paces": paces, "whole": whole, "digest": derived_id(whole)}
 
 
+def _window(rate: Window) -> dict[str, int]:
+    """A provider counts arrivals, and one send may take longer to get there than the next."""
+    period = rate.per + min(rate.per / 50, 1)
+    return {"most": rate.amount, "period": math.ceil(period * 1000)}
+
+
 def _for_script(pace: Pace) -> dict[str, Any]:
     limits: dict[str, Any] = {"patience": round(pace.patience * 1000)}
-    if rate := pace.rate:
-        # A provider counts arrivals, and one send may take longer to get there than the next.
-        period = rate.per + min(rate.per / 50, 1)
-        limits["window"] = {"most": rate.amount, "period": math.ceil(period * 1000)}
+    if pace.rate:
+        limits["window"] = _window(pace.rate)
+    if pace.per_recipient:
+        limits["per_recipient"] = list(map(_window, pace.per_recipient))
     if bucket := pace.bucket:
         limits["bucket"] = {
             "interval": bucket.per * 1000 / bucket.amount,

@@ -15,6 +15,7 @@ from reach_fabric.actors.private_redis import private_redis
 from reach_fabric.fabric.client.connect import open_session
 from reach_fabric.fabric.client.fabric import Fabric
 from reach_fabric.fabric.delivery.receipts import record_receipt
+from reach_fabric.fabric.delivery.upkeep import Upkeep, keep_up
 from reach_fabric.fabric.health.aggregator import Aggregator
 from reach_fabric.fabric.host.host import Host
 from reach_fabric.fabric.plan import Plan
@@ -22,8 +23,7 @@ from reach_fabric.fabric.replies.answering import results_of
 from reach_fabric.fabric.replies.intake import Intake, Taken
 from reach_fabric.fabric.schedules import Scheduler
 from reach_fabric.fabric.session import Session
-from reach_fabric.protocols.abilities import Confirmation
-from reach_fabric.protocols.channel import FailureKind, Receipt
+from reach_fabric.protocols.channel import FailureKind, Receipt, ReceiptStatus
 from reach_fabric.protocols.errors import ConfigError, Rejected
 from reach_fabric.protocols.events import instant
 from reach_fabric.protocols.identity import random_id
@@ -43,9 +43,9 @@ class TestFabric(Fabric):
 
     __test__ = False
 
-    def __init__(self, session: Session, plan: Plan, outbox: Outbox) -> None:
+    def __init__(self, session: Session, plan: Plan, outbox: Outbox, upkeep: Upkeep) -> None:
         super().__init__(session, plan.agents)
-        self._plan, self._outbox = plan, outbox
+        self._plan, self._outbox, self._upkeep = plan, outbox, upkeep
         self._hosts: dict[tuple[str, int], Host] = {}
         self._scheduler = Scheduler(session.store, plan.schedules)
 
@@ -72,10 +72,10 @@ class TestFabric(Fabric):
             raise Rejected(f"this message on {on.channel} has no button {label!r}. {suggest(label, buttons)}")
         return await self._play(on.channel, Press(id=random_id(), person=by or on.person, data=data))
 
-    async def receipt(self, of: Sent, status: Confirmation = "read") -> None:
-        """Have the provider report that a message was delivered or read."""
-        if status not in get_args(Confirmation):
-            raise Rejected(f"a receipt says delivered or read, not {status!r}")
+    async def receipt(self, of: Sent, status: ReceiptStatus = "read") -> None:
+        """Have the provider report what became of a message."""
+        if status not in get_args(ReceiptStatus):
+            raise Rejected(f"no receipt says {status!r}. {suggest(status, get_args(ReceiptStatus))}")
         await record_receipt(self._session, of.channel, Receipt(of.delivery.id, status))
         await self.settle()
 
@@ -113,19 +113,21 @@ class TestFabric(Fabric):
         )
 
     async def advance(self, span: float | timedelta) -> None:
-        """Move the clock, stopping at each delay, sleep, retry, deadline and schedule for its work to run."""
+        """Move the clock, stopping at each delay, sleep, retry, deadline, schedule and poll for its work."""
         store, left = self._session.store, milliseconds("span", span)[0] or 0
         end = await store.now() + left
         while True:
             until_schedule = await self._scheduler.fire_due()
             with suppress(TimeoutError):
                 await self.settle(_PATIENCE_WITH_HANDLERS)
+            if await self._upkeep.next_due() == 0 or self._upkeep.is_working:
+                await self._upkeep.run_due()
+                continue
             if left <= 0:
                 return
             left = end - await store.now()
-            step = max(
-                min(due for due in (left, until_schedule, await store.next_due()) if due is not None), 0
-            )
+            dues = left, until_schedule, await store.next_due(), await self._upkeep.next_due()
+            step = max(min(due for due in dues if due is not None), 0)
             await store.advance(step)
             left -= step
 
@@ -177,7 +179,8 @@ async def run_in_process(plan: Plan, outbox: Outbox) -> AsyncIterator[TestFabric
             open_session(redis.url, plan.name, plan.settings, read_environment=False)
         )
         await plan.take_over(session)
-        fabric = TestFabric(session, plan, outbox)
+        upkeep = await stack.enter_async_context(keep_up(session, plan.hosted))
+        fabric = TestFabric(session, plan, outbox, upkeep)
         stack.push_async_callback(fabric._stop)
         await fabric._start()
         await fabric._scheduler.fire_due()

@@ -194,7 +194,7 @@ async def test_replies_presses_and_receipts_need_the_channels_signature_and_coun
     assert (
         await site.post_back("0", "reply", "whsec_b3RoZXI=", address="a1", text="no", thread=one["id"]) == 401
     )
-    assert await site.post_back("1", "reply", address="a1") == 400
+    assert await site.post_back("1", "reply", address="a1") == 204
     assert await site.post_back("2", "press", address="a1", data=two["question"]["buttons"][1]["data"]) == 204
     assert await site.post_back("3", "reply", address="a1", text="Yes.", thread=one["id"]) == 204
     assert [(await task.result()).choice for task in (first, second)] == ["yes", "no"]

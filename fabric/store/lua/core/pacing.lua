@@ -17,7 +17,7 @@ local ROUNDING = 0.01
 local windows
 resets[#resets + 1] = function() windows = {} end
 
--- {window = {most, period}, bucket = {interval, burst}, quota, patience}, or nil for an agent.
+-- {window = {most, period}, bucket = {interval, burst}, per_recipient = {window...}, quota, patience}, or nil for an agent.
 local function pace_of(queue)
   return settings.paces[queue.name]
 end
@@ -82,6 +82,25 @@ function pacing.needs_day(queue, day_ends)
   return false
 end
 
+local function each_recipient_rate(queue, address, visit)
+  local pace, name = pace_of(queue), queue.name .. '/' .. redis.sha1hex(address) .. '/'
+  for _, window in ipairs(pace and pace.per_recipient or {}) do visit(name .. window.most .. '/' .. window.period, window.most, window.period) end
+end
+
+-- For how long a send to this address must wait, if at all. Those that wait line up, so as not to all wake at once.
+function pacing.recipient_wait(queue, address)
+  local wait
+  each_recipient_rate(queue, address, function(name, most, period)
+    local _, due = rates.room(name, most, period)
+    if due then wait = math.max(wait or 0, due - now, rates.take(name .. '/line', 1, most, period) - now) end
+  end)
+  return wait
+end
+
+function pacing.count_recipient(queue, address)
+  each_recipient_rate(queue, address, function(name, most, period) rates.take(name, 1, most, period) end)
+end
+
 -- Returns whether there was a turn to take.
 function pacing.take_turn(queue)
   if pacing.room(queue) == 0 then return false end
@@ -124,7 +143,7 @@ end
 -- Add a channel's figures to its overview. Tasks that wait for a turn need no more replicas.
 function pacing.describe(queue, overview)
   local _, due = pacing.room(queue)
-  overview.sends, overview.send_seconds = queue.sends, queue.send_seconds
+  overview.sends, overview.send_seconds, overview.deliveries = queue.sends, queue.send_seconds, queue.deliveries
   overview.quota_left = pacing.quota_left(queue)
   if due then overview.wait, overview.throttled, overview.ready = (due - now) / 1000, overview.ready, 0 end
 end

@@ -23,7 +23,7 @@ local ops, queries = {}, {}
 local records, notices, events, addresses, memory, ready, mailbox = {}, {}, {}, {}, {}, {}, {}
 local breaker, tasks, trees, handoff, deadlock, receiving, hosts, chores = {}, {}, {}, {}, {}, {}, {}, {}
 local signals, questions, forwarding = {}, {}, {}
-local rates, pacing, deliveries = {}, {}, {}
+local rates, pacing, deliveries, trails, alerts = {}, {}, {}, {}, {}
 local people, personal = {}, {}
 local routes = {}
 
@@ -154,6 +154,7 @@ function records.delete_task(task)
   known_tasks[id], changed_tasks[id], changed_bodies[id] = false, nil, nil
   redis_call('UNLINK', prefix .. 'task:' .. id, prefix .. 'body:' .. id)
   if task.in_history then deliveries.unlist(task) end
+  if task.provider_ids or task.awaited_on then trails.forget(task) end
   if task.events or task.logged or task.hop then
     for _, list in ipairs({'events:', 'tree:', 'handoffs:'}) do call('UNLINK', prefix .. list .. id) end
   end

@@ -108,10 +108,18 @@ function trees.trim()
     else
       local id = call('LINDEX', prefix .. 'finished', 0)
       local root = id and load_task(id)
-      local age = memory.is_over(memory.TRIM, 0) and MINUTE or settings.retention
+      local is_short = memory.is_over(memory.TRIM, 0)
+      local age = is_short and MINUTE or settings.retention
       if not id or root and (root.settled or root.ended) + age > now then return false end
       call('LPOP', prefix .. 'finished')
-      if root then delete(root) end
+      if root and not is_short and (root.keep_until or 0) > now then
+        -- A receipt may still come for one of its messages.
+        root.settled = now
+        save(root)
+        call('RPUSH', prefix .. 'finished', id)
+      elseif root then
+        delete(root)
+      end
       budget = budget - 1
     end
   end

@@ -31,11 +31,9 @@ local function send(alert, entry, latest, repeats)
   end
 end
 
--- alert: raise one, once for each task, kind and subject. Work that an alert started sends none.
--- Replies: whether it is news, rather than a repeat | a refusal.
-function ops.alert(id, run, alert)
-  local task, name = hosts.fenced(id, run), alert.kind .. '/' .. alert.subject
-  if not task then return refuse('fenced') end
+-- Once for each task, kind and subject. Work that an alert started sends none. Returns whether it is news.
+function alerts.raise(task, alert)
+  local name = alert.kind .. '/' .. alert.subject
   task.alerted = task.alerted or {}
   if task.alerted[name] == (task.reopened or 0) then return false end
   task.alerted[name] = task.reopened or 0
@@ -53,12 +51,19 @@ function ops.alert(id, run, alert)
 
   latest.number = call('HINCRBY', prefix .. 'alert-counts', STORED, 1)
   -- It is the router's task that is kept for review, not its send.
-  local task_id = task.has_fallback and task.parent or id
+  local task_id = task.has_fallback and task.parent or task.id
   local new = {kind = alert.kind, subject = alert.subject, text = alert.text, task_id = task_id, at = now, count = 1}
   if call('LPUSH', prefix .. 'alerts', encode(new)) > KEPT then call('RPOP', prefix .. 'alerts') end
   if not trees.root(task).is_alert then send(alert, new, latest, entry and entry.count - 1 or 0) end
   call('SET', prefix .. 'alert:' .. name, encode(latest), 'PX', REMEMBERED_FOR)
   return true
+end
+
+-- alert: Replies: whether it is news, rather than a repeat | a refusal.
+function ops.alert(id, run, alert)
+  local task = hosts.fenced(id, run)
+  if not task then return refuse('fenced') end
+  return alerts.raise(task, alert)
 end
 
 -- alerts: the latest, the newest first.

@@ -35,7 +35,7 @@ function ops.in_app_put(id, run, terms, body)
     end
     for _, key in ipairs({items, order, unread}) do call('PEXPIRE', key, terms.lifetime) end
   end
-  deliveries.receipt(terms.id, terms.channel, 'delivered')
+  trails.receipt(terms.channel, {delivery = terms.id, status = 'delivered'})
   return 0
 end
 
@@ -59,7 +59,7 @@ function ops.in_app_read(person, ids)
       local item = decode(call('HGET', items, id))
       item.read, marked = now, marked + 1
       call('HSET', items, id, encode(item))
-      deliveries.receipt(id, item.channel, 'read')
+      trails.receipt(item.channel, {delivery = id, status = 'read'})
     end
   end
   return marked

@@ -88,7 +88,7 @@ end
 
 -- answer: close a question with `body`. `note` goes to its task's events.
 -- Replies: {"accepted", the task's trace or "", its conversation} | {how it was closed before}.
-function ops.answer(id, digest, note, body)
+function ops.answer(id, digest, note, channel, body)
   local question = questions.load(id)
   if not question or question.closed then return {question and question.closed or 'withdrawn'} end
   -- Someone who was removed has no say, although their link still leads here.
@@ -100,6 +100,9 @@ function ops.answer(id, digest, note, body)
   end
   is_new(digest)
   questions.close(task, 'answered')
+  local _, ledger = deliveries.find(id)
+  local carrier = ledger and (ledger.trails and ledger.trails[channel] and channel or ledger.sent and ledger.sent.channel)
+  if carrier then trails.receipt(carrier, {delivery = id, status = 'replied'}) end
   events.append(task, {kind = 'progress', text = note})
   return {'accepted', not task.linked and task.trace or '', task.conversation or task.root or task.id}
 end

@@ -4,6 +4,7 @@
 local SAFE_SHARE_OF_WINDOW = 0.9
 -- For how long a provider that could say what became of a send, but does not answer, keeps a fallback waiting.
 local LOOKUP_PATIENCE = 600000
+local THREADS_FOR = 7 * 86400000
 
 local function count(queue, verdict, seconds)
   queue.sends = queue.sends or {}
@@ -23,6 +24,11 @@ local function doubt_open_try(ledger)
   ledger.open = nil
   if try.covered or ledger.sent and ledger.sent.by == try.by then return end
   ledger.doubt, ledger.copies = try, (ledger.copies or 0) + 1
+end
+
+local function mark_sent(id, ledger, try, provider_id)
+  deliveries.mark_sent(id, ledger, try, provider_id)
+  if try.edits and provider_id then forwarding.note_shown((deliveries.find(id)), try.channel, try.edits, provider_id) end
 end
 
 local function notice_cut_off(ledger, task)
@@ -46,7 +52,7 @@ local function weigh_doubt(ledger, channel, intent)
   local is_in_window = age < (doubt.window or 0) * SAFE_SHARE_OF_WINDOW
   if is_same and is_in_window then return nil, true end
   if is_same and doubt.can_ask then
-    if not intent.not_found then return {verdict = 'ask'} end
+    if not intent.not_found then return {verdict = 'ask', at = now, tried_at = doubt.at, key = ledger.keys and ledger.keys[channel]} end
     ledger.doubt, ledger.copies = nil, ledger.copies - 1
     return nil, false
   end
@@ -68,7 +74,7 @@ function ops.begin_send(id, run, intent)
   local queue, ledger = edit_queue(task.to), deliveries.edit(intent.delivery)
   local channel = string.sub(task.to, #'channel:' + 1)
   if ledger.open then notice_cut_off(ledger, task) end
-  if intent.found and ledger.doubt then deliveries.mark_sent(ledger, ledger.doubt, intent.provider_id) end
+  if intent.found and ledger.doubt then mark_sent(intent.delivery, ledger, ledger.doubt, intent.provider_id) end
 
   local sent = unreported_send(ledger, task)
   set_past_send(task, sent)
@@ -80,14 +86,26 @@ function ops.begin_send(id, run, intent)
   local stop, covered = weigh_doubt(ledger, channel, intent)
   if stop then return stop end
   if pacing.needs_day(queue, intent.day_ends) then return {verdict = 'day', at = now} end
+  if intent.key then
+    ledger.keys = ledger.keys or {}
+    ledger.keys[channel] = ledger.keys[channel] or intent.key
+  end
+  local key = ledger.keys and ledger.keys[channel]
+  if intent.needs_key and not key then return {verdict = 'key'} end
   if task.promised then pacing.end_promise(task) end
-  if not pacing.take_turn(queue) then return {verdict = 'wait'} end
+  local pause = intent.recipient and pacing.recipient_wait(queue, intent.recipient)
+  if pause or not pacing.take_turn(queue) then return {verdict = 'wait', pause = pause} end
+  if intent.recipient then pacing.count_recipient(queue, intent.recipient) end
   local try = {by = id, channel = channel, at = now}
   if covered then try.covered = true end
   if queue.quota_ends then try.day = queue.quota_ends end
   for name, value in pairs(intent.terms) do try[name] = value end
   ledger.open = try
-  return {verdict = 'go', at = now}
+  local clearance, keeper = {verdict = 'go', at = now}, deliveries.find(intent.delivery)
+  if key then clearance.key = key end
+  if try.edits then clearance.provider_id = forwarding.shown(keeper, channel, try.edits) end
+  if keeper and keeper.via == channel then clearance.thread = call('HGET', deliveries.threads_key(keeper.to), channel) or nil end
+  return clearance
 end
 
 -- end_send: store the provider's verdict on the open try.
@@ -101,7 +119,8 @@ function ops.end_send(id, run, delivery, ending)
   if verdict == 'unknown' and ledger.open then doubt_open_try(ledger) end
   ledger.open = nil
   if verdict == 'sent' then
-    deliveries.mark_sent(ledger, try, ending.provider_id)
+    if ending.edited then try.edited = true end
+    mark_sent(delivery, ledger, try, ending.provider_id)
     pacing.count_success(queue)
     if queue.failures then breaker.close(queue) end
     set_past_send(task, true)
@@ -120,9 +139,19 @@ function ops.end_send(id, run, delivery, ending)
   return {waited = now - (task.throttled_at or now), outage = outage and outage - now or 0, copies = ledger.copies}
 end
 
--- receipt: a channel says that a delivery was "delivered" or "read". Replies: whether there is such a delivery.
-function ops.receipt(delivery, channel, status)
-  return deliveries.receipt(delivery, channel, status)
+-- receipt: take in a table in the form of News.
+-- Replies: "unknown" | "taken" | "followed", if the address that the delivery went to is known.
+function ops.receipt(channel, receipt)
+  local trail = trails.receipt(channel, receipt)
+  return not trail and 'unknown' or trail.follow and 'followed' or 'taken'
+end
+
+-- note_thread: Replies: 0.
+function ops.note_thread(address, channel, thread)
+  if not addresses.spec(address) then return 0 end
+  call('HSET', deliveries.threads_key(address), channel, thread)
+  call('PEXPIRE', deliveries.threads_key(address), THREADS_FOR)
+  return 0
 end
 
 -- ledger: Replies: a table in the form of Ledger | false.
