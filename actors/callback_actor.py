@@ -1,4 +1,4 @@
-"""The actor that serves links, replies and receipts, on the node that deployed the app."""
+"""The actor that serves links, replies and receipts and runs channels' jobs, on the deploying node."""
 
 import asyncio
 import pickle
@@ -21,6 +21,7 @@ class CallbackActor(LoopActor):
 
     async def follow_release(self, is_active: bool) -> None:
         from reach_fabric.adapters.callbacks.server import serve_callbacks
+        from reach_fabric.fabric.delivery.upkeep import keep_up
 
         if is_active:
             agents = await asyncio.to_thread(self._agents)
@@ -28,6 +29,7 @@ class CallbackActor(LoopActor):
             session = await self.open_session(self._tracing)
             self._serving.push_async_callback(session.close)
             await self._serving.enter_async_context(serve_callbacks(session, agents))
+            await self._serving.enter_async_context(keep_up(session, agents))
 
     async def finish(self, patience: float | None) -> None:
         await self._serving.aclose()

@@ -120,7 +120,8 @@ class Supervisor:
         if self._session.loop.time() >= self._survey_at:
             await self.survey()
         roster = self._roster
-        if self._session.settings.callbacks.public_url and not self.callbacks:
+        settings = self._session.settings
+        if (settings.callbacks.public_url or settings.upkeep) and not self.callbacks:
             self.callbacks = self.start_at_home(CallbackActor, CALLBACKS)
         queues = {queue.address: queue for queue in (await self._session.store.overview()).queues}
         for role in roster.roles.values():
