@@ -171,6 +171,24 @@ class Channel(ABC, Generic[SettingsT]):
     def check_address(cls, address: str) -> None:
         """Raise `ValueError`, stating the rule, if no person can have this address on the channel."""
 
+    def recipient(self, delivery: Delivery) -> str:
+        """The person's address or else the setting `to`, checked. Raises `SendFailed`."""
+        address: str | None = delivery.address or getattr(self.settings, "to", None)
+        if not address:
+            raise SendFailed("permanent", "a message sent straight to this channel needs the setting `to`")
+        try:
+            self.check_address(address)
+        except ValueError as error:
+            raise SendFailed("permanent", f"the address is not valid: {error}") from None
+        return address
+
+    def mentioned(self, delivery: Delivery, pattern: str, rule: str) -> list[str]:
+        """Those in `mentions`, each once. Raises `SendFailed` for one that does not match the pattern."""
+        for name in delivery.message.mentions:
+            if not re.fullmatch(pattern, name, re.ASCII):
+                raise SendFailed("permanent", f"cannot mention {name!r}: a mention is {rule}")
+        return list(dict.fromkeys(delivery.message.mentions))
+
     def fits(self, delivery: Delivery) -> bool:
         """Whether it is within the provider's limits once rendered. It is cut shorter until it is."""
         return True

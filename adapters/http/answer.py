@@ -60,3 +60,11 @@ def dig(value: Any, *path: str | int) -> Any:
         except (LookupError, TypeError):
             return None
     return value
+
+
+def text_at(value: Any, *path: str | int) -> str:
+    """A field that a callback must have, be it a string or a number. Raises `ValueError`, naming it."""
+    found = dig(value, *path)
+    if found == "" or isinstance(found, bool) or not isinstance(found, str | int):
+        raise ValueError(f"it has no {'.'.join(map(str, path))}")
+    return str(found)

@@ -1,7 +1,8 @@
 """The base of channels that speak HTTP."""
 
 import base64
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import ClassVar, Literal, TypeVar
 
 from reach_fabric.adapters.http.answer import HttpAnswer
@@ -73,6 +74,23 @@ class HttpChannel(Channel[HttpSettingsT]):
         # Another replica's renewal can end a new token. A credential from the settings stays wrong.
         raise self.failure("transient" if tokens else "permanent", answer)
 
+    def judged(self, answer: HttpAnswer) -> HttpAnswer:
+        """For an answer from `self.http.request`: itself if it is a success, or else `SendFailed`."""
+        verdict = self.verdict(answer)
+        if verdict != "ok":
+            raise self.failure("permanent" if verdict == "expired" else verdict, answer)
+        return answer
+
+    @contextmanager
+    def before_sending(self, trouble: str, refused: FailureKind = "refused") -> Iterator[None]:
+        """Around a request that prepares a send. If it is cut off, the message has certainly not gone."""
+        try:
+            yield
+        except SendFailed as failure:
+            instead: dict[FailureKind, FailureKind] = {"unknown": "transient", "refused": refused}
+            kind = instead.get(failure.kind, failure.kind)
+            raise SendFailed(kind, f"{trouble}: {failure}", failure.retry_after) from None
+
     async def fetch_token(self) -> Token:
         """Define it if requests need an access token. Its own `call` takes `token=False`."""
         raise NotImplementedError
@@ -119,19 +137,13 @@ class HttpChannel(Channel[HttpSettingsT]):
         await self.http.aclose()
 
     async def _checked_token(self) -> Token:
-        """Whatever befalls the request for a token, no message was sent and no recipient said no."""
-        try:
-            token = await self.fetch_token()
-            if isinstance(token.value, str) and token.value:
-                self.settings.keep_secret(token.value)
-                return Token(token.value, float(token.lifetime))
-        except SendFailed as failure:
-            instead: dict[FailureKind, FailureKind] = {"unknown": "transient", "refused": "permanent"}
-            kind = instead.get(failure.kind, failure.kind)
-            raise SendFailed(kind, f"cannot get a token: {failure}", failure.retry_after) from None
-        except (LookupError, TypeError, ValueError):
-            pass
-        raise SendFailed("transient", "cannot get a token: the provider's answer holds none")
+        with self.before_sending("cannot get a token", refused="permanent"):
+            with suppress(LookupError, TypeError, ValueError):
+                token = await self.fetch_token()
+                if isinstance(token.value, str) and token.value:
+                    self.settings.keep_secret(token.value)
+                    return Token(token.value, float(token.lifetime))
+            raise SendFailed("transient", "the provider's answer holds none")
 
 
 def _verdict_by_status(answer: HttpAnswer) -> Verdict:

@@ -1,7 +1,8 @@
 """Settings that HTTP channels share. Checking them imports no HTTP library."""
 
 import re
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, AnyHttpUrl, Field, SecretStr, ValidationError
 
@@ -38,6 +39,13 @@ BaseUrl = Annotated[str, AfterValidator(_normalize_base)]
 """Where a provider's API is, with no slash at its end."""
 Credential = Annotated[SecretStr, AfterValidator(_check_credential)]
 """A key or a token that is safe to put in a header."""
+
+
+def limited_when(field: str, given: Any, **limits: object) -> Any:
+    """Settings as given, with other default limits if they have that field. For a `before` validator."""
+    if isinstance(given, Mapping) and given.get(field):
+        return {**given, **{name: limit for name, limit in limits.items() if given.get(name) is None}}
+    return given
 
 
 class HttpSettings(ChannelSettings):

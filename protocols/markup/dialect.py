@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from dataclasses import replace
-from itertools import groupby, zip_longest
+from itertools import groupby
 from urllib.parse import quote
 
 from reach_fabric.protocols.markup.outline import Block, Indent, Outline, Run
@@ -26,7 +26,6 @@ Marks = tuple[str, str] | None
 """What opens and closes a style. None if the dialect lacks it."""
 
 _WIDEST_COLUMN = 40
-_PROVIDERS_FOLLOW = ("http://", "https://", "mailto:")
 
 
 def defuse(text: str, characters: str) -> str:
@@ -94,19 +93,8 @@ class Dialect:
         return "\n".join(f"> {line}" for line in written.split("\n"))
 
     def table(self, rows: Rows) -> str:
-        """Aligned columns in a code block, where a wide character takes two places."""
-        cells = [[one_line(text_of(cell)) for cell in row] for row in rows]
-        if any(run.url for row in rows for cell in row for run in cell) or _is_ragged(rows):
-            return self.table_as_lines(rows)
-        widths = [max(map(_width, column)) for column in zip_longest(*cells, fillvalue="")]
-        if max(widths) > _WIDEST_COLUMN:
-            return self.table_as_lines(rows)
-        cells.insert(1, ["-" * width for width in widths])
-        lines = (
-            "  ".join(cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
-            for row in cells
-        )
-        return self.code_block("\n".join(line.rstrip() for line in lines), "")
+        columns = aligned(rows)
+        return self.code_block(columns, "") if columns else self.table_as_lines(rows)
 
     def table_as_lines(self, rows: Rows) -> str:
         return "\n".join(self.line(self.escape(" | ").join(map(self._flat, row))) for row in rows)
@@ -142,8 +130,7 @@ class Dialect:
     def _run(self, run: Run) -> str:
         if run.kind == "code":
             return self.code(one_line(run.text)) if run.text else ""
-        # Any other target could be a provider's own command, as `<!here>` is.
-        if not run.url.lower().startswith(_PROVIDERS_FOLLOW):
+        if not is_followed(run.url):
             text = text_of([replace(run, emphasis="")])
             return "\n".join(self._styled(line, run.emphasis) for line in unix_lines(text).split("\n"))
         if run.kind == "image":
@@ -162,13 +149,8 @@ class Dialect:
         return lead + self._marked("".join(pieces), emphasis) + trail
 
     def _marked(self, written: str, emphasis: str) -> str:
-        stars = emphasis.count("*")
-        for marks, applies in (
-            (self.italic, stars % 2),
-            (self.bold, stars > 1),
-            (self.strike, "~" in emphasis),
-        ):
-            if applies and marks:
+        for style, applies in styles_in(emphasis).items():
+            if applies and (marks := getattr(self, style)):
                 written = marks[0] + written + marks[1]
         if "~" in emphasis and not self.strike:
             # Words that were struck out must not read as if they stood.
@@ -176,12 +158,35 @@ class Dialect:
         return written
 
 
+def aligned(rows: Rows) -> str | None:
+    """A table's columns in a fixed-width font. None if it is ragged or wide, or has links to lose."""
+    if any(run.url for row in rows for cell in row for run in cell) or len(set(map(len, rows))) != 1:
+        return None
+    cells = [[one_line(text_of(cell)) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    if max(widths) > _WIDEST_COLUMN:
+        return None
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join(
+        "  ".join(
+            cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
+        ).rstrip()
+        for row in cells
+    )
+
+
+def is_followed(url: str) -> bool:
+    """Whether it may be a link's target. Any other could be a provider's own command, as `<!here>` is."""
+    return url.lower().startswith(("http://", "https://", "mailto:"))
+
+
+def styles_in(emphasis: str) -> dict[str, bool]:
+    stars = emphasis.count("*")
+    return {"italic": stars % 2 == 1, "bold": stars > 1, "strike": "~" in emphasis}
+
+
 def _outer_quotation(block: Block) -> Indent | None:
     return block.indents[0] if block.indents and block.indents[0].first == "> " else None
-
-
-def _is_ragged(rows: Rows) -> bool:
-    return len(set(map(len, rows))) > 1
 
 
 def _width(text: str) -> int:
