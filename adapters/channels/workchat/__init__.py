@@ -1,0 +1,1 @@
+"""What the adapters of DingTalk, WeCom and Feishu have in common."""
