@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
-from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar, get_args
+from typing import Annotated, ClassVar, Generic, Literal, Self, TypeVar, get_args
 from urllib.parse import quote, quote_plus, unquote
 
 from pydantic import (
@@ -98,8 +98,8 @@ SettingsT = TypeVar("SettingsT", bound=ChannelSettings)
 class Receipt:
     """A provider's word on what became of a message, which it names by our id or by its own."""
 
-    delivery_id: str | Any
-    status: Any
+    delivery_id: str | None
+    status: ReceiptStatus
     """`read` is also "opened". `refused` is a failure after which the address is suppressed."""
     provider_id: str | None = None
     address: str | None = None
@@ -241,10 +241,6 @@ class Channel(ABC, Generic[SettingsT]):
         One that failed is replayed later with its secrets redacted, so check neither those nor its age.
         """
         raise NotImplementedError
-
-    async def receive(self, callback: Callback) -> Sequence[Any]:
-        await self.verify(callback)
-        return await self.parse(callback)
 
     async def poll(self, cursor: str | None) -> Polled:
         """Fetch what has come back since the cursor, which is None the first time."""

@@ -61,9 +61,8 @@ class Dialect:
         return escape_words(words)
 
     def line(self, written: str) -> str:
-        """Keeps a line of a paragraph from starting a heading or a list."""
-        words = written.lstrip()
-        return written[: len(written) - len(words)] + escape_block_start(words)
+        """Keeps a line of a paragraph from starting a heading, a list or code."""
+        return escape_block_start(written.rstrip())
 
     def address(self, url: str) -> str:
         return self.link(url, url)

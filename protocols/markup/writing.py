@@ -124,16 +124,15 @@ def _paragraph_lines(inline: str) -> list[str]:
     """Each line is kept from starting a block of its own, and ends in a hard break if another follows."""
     lines = [line.rstrip() for line in _lines(inline)]
     for place, line in enumerate(lines):
-        words = line.lstrip(" \t")
-        if indent := line[: len(line) - len(words)]:
-            line = NO_BREAK_SPACE * len(indent.expandtabs(4)) + words
-        else:
-            line = escape_block_start(line)
+        line = escape_block_start(line)
         lines[place] = f"{line}  " if line and place + 1 < len(lines) and lines[place + 1] else line
     return lines
 
 
 def escape_block_start(line: str) -> str:
+    words = line.lstrip(" \t")
+    if indent := line[: len(line) - len(words)]:
+        return NO_BREAK_SPACE * len(indent.expandtabs(4)) + words
     marker = _STARTS_A_BLOCK.match(line)
     return f"{line[: marker.end() - 1]}\\{line[marker.end() - 1 :]}" if marker else line
 

@@ -44,6 +44,11 @@ def posted_back(kind, data, secret=SECRET, age=0):
     return Callback(headers, body.encode())
 
 
+async def receive(channel, callback):
+    await channel.verify(callback)
+    return await channel.parse(callback)
+
+
 async def test_a_question_and_its_attachments_are_data(hook, server):
     question = Question("Ship?", choices=["yes"], attachments=[Attachment("a.csv", "1,2")], mentions=["ann"])
     ways = Ways(code="K7", url="https://example.com/a/t", buttons=[Button(label="yes", data="q:0")])
@@ -67,7 +72,7 @@ async def test_a_question_and_its_attachments_are_data(hook, server):
     ],
 )
 async def test_what_the_official_library_signs_comes_back(hook, kind, data, read):
-    assert await hook().receive(posted_back(kind, data)) == [read]
+    assert await receive(hook(), posted_back(kind, data)) == [read]
 
 
 async def test_a_callback_that_is_unsigned_altered_or_stale_is_unauthentic(hook):
@@ -82,13 +87,13 @@ async def test_a_callback_that_is_unsigned_altered_or_stale_is_unauthentic(hook)
         posted_back("reply", data, age=-400),
     ):
         with pytest.raises(Unauthentic):
-            await hook().receive(callback)
+            await receive(hook(), callback)
 
 
 @pytest.mark.parametrize(("kind", "field"), [("reply", "text"), ("message", "type")])
 async def test_a_callback_of_another_shape_names_the_field(hook, kind, field):
     with pytest.raises(ValueError, match=field):
-        await hook().receive(posted_back(kind, {"address": "ed"}))
+        await receive(hook(), posted_back(kind, {"address": "ed"}))
 
 
 def test_signing_matches_the_published_vector():

@@ -214,7 +214,12 @@ async def test_what_no_person_said_to_the_app_is_left_out(slack, fields):
 async def test_a_mention_reads_as_it_was_typed(slack):
     text = "<@UBOT> ask <@U2> at <mailto:a@b.example|a@b.example> &amp;lt; <https://c.example>"
     assert await slack.channel.parse(slack.event(type="app_mention", text=text)) == [
-        Inbound(id="D1:2.5", address=slack.address, text="ask @U2 at a@b.example &lt; https://c.example")
+        Inbound(
+            id="D1:2.5",
+            address=slack.address,
+            text="ask @U2 at a@b.example &lt; https://c.example",
+            reply_to="D1",
+        )
     ]
 
 

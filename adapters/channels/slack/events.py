@@ -49,7 +49,11 @@ def _message(payload: dict[str, Any]) -> list[Event]:
     thread = f"{channel}:{parent}" if parent else None
     # Not the event's id: a message that mentions the app comes as two events.
     message_id = f"{channel}:{text_at(event, 'ts')}"
-    return [Inbound(id=message_id, address=text_at(event, "user"), text=text, thread=thread, reply_to=thread)]
+    # Outside a thread it names none, so that the answer does not go to an earlier one.
+    reply_to = thread or channel
+    return [
+        Inbound(id=message_id, address=text_at(event, "user"), text=text, thread=thread, reply_to=reply_to)
+    ]
 
 
 def _as_typed(text: str) -> str:
