@@ -24,7 +24,7 @@ from reach_fabric.adapters.http.encoding import json_bytes
 from reach_fabric.adapters.http.settings import BaseUrl, Credential
 from reach_fabric.protocols.abilities import Abilities, Bucket, Window
 from reach_fabric.protocols.channel import Event, Receipt, SendFailed, Sent
-from reach_fabric.protocols.content import Delivery, Message
+from reach_fabric.protocols.content import Delivery
 from reach_fabric.protocols.inbound import Ack, Callback, Unauthentic, require_match
 from reach_fabric.protocols.people import spell_timezone
 from reach_fabric.protocols.policy import Several
@@ -106,11 +106,11 @@ class AliyunSmsChannel(HttpChannel[AliyunSmsSettings]):
 
     def fits(self, delivery: Delivery) -> bool:
         # Without `free_text`, cutting cannot help, and `send` says what would.
-        return self._free_text is None or self._filled(delivery.message) is not None
+        return self._free_text is None or self._filled(delivery) is not None
 
     async def send(self, delivery: Delivery) -> str | None:
         number = self._number(recipient(delivery, self.settings, check_number))
-        if (filled := self._filled(delivery.message)) is None:
+        if (filled := self._filled(delivery)) is None:
             raise SendFailed(
                 "permanent",
                 "none of the channel's `templates` spells this text, within `longest_value` "
@@ -170,12 +170,12 @@ class AliyunSmsChannel(HttpChannel[AliyunSmsSettings]):
     async def parse(self, callback: Callback) -> list[Event]:
         return aliyun_sms_events.read(callback.body, self.settings.sign_name)
 
-    def _filled(self, message: Message) -> tuple[Approved, dict[str, str]] | None:
-        text, longest = on_one_line(message.plain), self.settings.longest_value
+    def _filled(self, delivery: Delivery) -> tuple[Approved, dict[str, str]] | None:
+        text, longest = _text_of(delivery), self.settings.longest_value
         for template in self._templates:
             if (values := template.values_for(text, longest)) is not None:
                 return template, values
-        whole = on_one_line(f"{message.title or ''} {text}")
+        whole = on_one_line(f"{delivery.message.title or ''} {text}")
         if self._free_text is None:
             return None
         room = _room_beside(self.settings.sign_name) - sum(map(len, self._free_text.words))
@@ -228,6 +228,14 @@ class AliyunSmsChannel(HttpChannel[AliyunSmsSettings]):
         # It can be used once, within minutes, if this request never arrives.
         settings.keep_secret(headers["authorization"].rpartition("=")[2])
         return await self.call("POST", f"/?{query}", headers=headers | {"accept": "application/json"})
+
+
+def _text_of(delivery: Delivery) -> str:
+    """Aliyun takes no link in a variable, so a question that can be answered by SMS goes without its own."""
+    lines, reply = delivery.message.plain.splitlines(), delivery.reply
+    if reply and reply.code and reply.url:
+        lines = [line for line in lines if reply.url not in line]
+    return on_one_line(" ".join(lines))
 
 
 def _room_beside(sign_name: str) -> int:

@@ -1,13 +1,18 @@
+import asyncio
 import base64
 import json
 import re
+import socket
 import time
 
 import pytest
+import trustme
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
+from hypercorn.asyncio import serve
+from hypercorn.config import Config
 from pydantic import ValidationError
 
 from reach_fabric import Message, SendFailed
@@ -174,3 +179,31 @@ async def test_a_key_of_another_kind_is_refused(apns):
 async def test_the_sandbox_has_its_own_host(apns, sandbox, url):
     entry = {name: value for name, value in apns.settings().items() if name != "base_url"}
     assert ApnsChannel.Settings(**entry, sandbox=sandbox).url == url
+
+
+async def test_over_tls_concurrent_sends_share_one_http2_connection(apns, tmp_path, monkeypatch):
+    seen, done, authority, config = [], asyncio.Event(), trustme.CA(), Config()
+
+    async def server(scope, receive, send):
+        if scope["type"] == "http":
+            while (await receive()).get("more_body"):
+                pass
+            seen.append((scope["http_version"], scope["client"]))
+            await send({"type": "http.response.start", "status": 200})
+            await send({"type": "http.response.body"})
+
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    port = socket.create_server(("127.0.0.1", 0))
+    apns.open_channel(apns.settings() | {"base_url": f"https://127.0.0.1:{port.getsockname()[1]}"})
+    config.certfile = config.keyfile = str(tmp_path / "server.pem")
+    config.bind, config.h2_max_concurrent_streams = [f"fd://{port.detach()}"], 10
+    serving = asyncio.create_task(serve(server, config, shutdown_trigger=done.wait))
+    try:
+        await asyncio.gather(*(apns.send() for _ in range(50)))
+    finally:
+        await apns.channel.aclose()
+        done.set()
+        await serving
+    assert (len(seen), len(set(seen)), seen[0][0]) == (50, 1, "2")
