@@ -196,6 +196,8 @@ async def test_mail_straight_to_the_channel_goes_to_its_to_setting(mailer, serve
         ("RCPT", "550 5.1.1 no such mailbox", "refused"),
         ("RCPT", "556 5.1.10 null MX", "refused"),
         ("RCPT", "550 5.7.1 relaying denied", "permanent"),
+        ("RCPT", "550 5.1.1 <bot@example.com>: Sender address rejected: User unknown", "permanent"),
+        ("RCPT", "550 5.2.1 The user is receiving mail at a rate that prevents more", "permanent"),
         ("RCPT", "550 no", "permanent"),
         ("RCPT", "552 5.5.3 too many recipients", "transient"),
         ("RCPT", "552 5.2.2 mailbox full", "permanent"),

@@ -202,6 +202,10 @@ def test_vouched_mail_must_be_new_and_written_to_us():
         (report(OURS, "5.0.0", "550-5.1.1 The email account does not exist"), "refused"),
         (report(OURS, "5.0.0", "550 No such user here"), "refused"),
         (report(OURS, "5.0.0", "550 relay not permitted from 5.1.1.7"), "failed"),
+        (
+            report(OURS, "5.2.1", "550-5.2.1 The user is receiving mail at a rate that prevents more"),
+            "failed",
+        ),
         (report(OURS, "5.2.2", "552 5.2.2 Mailbox full"), "failed"),
         (report(OURS, "5.7.1", "550 5.7.1 user unknown, or we dislike you"), "failed"),
         (report(OURS, "5.1.1", f"550 5.1.1 <{BOT}>: Sender address rejected: User unknown"), "failed"),
@@ -275,12 +279,20 @@ YAHOO = f"""Sorry, we were unable to deliver your message to the following addre
 def test_a_bounce_in_prose_is_judged_without_the_words_of_our_own_mail(notice, status):
     def bounce(message_id):
         copy = returned(message_id, "\nThe flight was delayed. 550 5.1.1 user unknown")
-        return take(mail(f"{notice}\n{copy}", From="MAILER-DAEMON@example.org", Subject="failure notice"))
+        return take(mail(f"{notice}\n{copy}", From="MAILER-DAEMON@example.org", Subject="Delivery report"))
 
     receipt = bounce(OURS)
     assert (receipt and receipt.status) == status
     assert not receipt or "flight" not in receipt.reason
     assert bounce("<theirs@example.com>") is None
+
+
+def test_a_postmasters_notice_needs_no_mark_of_a_machine():
+    notice = f"{ED}\n    The recipient name is not recognized\n\n{returned(OURS)}"
+    assert (
+        take(mail(notice, From="postmaster@example.org", Subject="Undeliverable: Publish?")).status
+        == "failed"
+    )
 
 
 def test_a_bounce_gives_the_servers_reason():
@@ -291,11 +303,12 @@ def test_a_bounce_gives_the_servers_reason():
     "raw",
     [
         reply(Content_Type="text/plain; charset=nonsense"),
+        reply(Content_Type="text/plain; charset=punycode"),
         reply("<div>" * 5000, Content_Type="text/html"),
         reply("".join(f"--{n}\nContent-Type: multipart/mixed; boundary={n + 1}\n\n" for n in range(5000))),
         reply("Content-Type: message/rfc822\n\n" * 5000, Content_Type="message/rfc822"),
     ],
-    ids=["charset", "html", "multiparts", "enclosures"],
+    ids=["charset", "codec", "html", "multiparts", "enclosures"],
 )
 def test_what_cannot_be_read_is_left_with_a_warning(raw, caplog):
     assert take(raw) is None

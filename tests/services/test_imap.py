@@ -1,10 +1,15 @@
 """The email channel between aiosmtpd and Dovecot."""
 
+import httpx
 import pytest
 
+from reach_fabric import App, Context, Question
+from reach_fabric.adapters.callbacks.server import serve_callbacks
 from reach_fabric.adapters.channels.mail.imap import BATCH
 from reach_fabric.adapters.channels.smtp import SmtpChannel
 from reach_fabric.protocols.channel import SendFailed
+from reach_fabric.testing.capture import Outbox
+from reach_fabric.testing.kit import run_in_process
 from tests.channels.sending import DELIVERY_ID, delivery
 from tests.providers.mails import BOT, ED, mail, report
 from tests.servers import HOST, closed_port, smtp_server
@@ -99,6 +104,14 @@ async def test_a_long_backlog_comes_in_order_and_in_batches(imap, channel, ours)
     assert [texts(polled) for polled in polls] == [numbers[:BATCH], numbers[BATCH:-1], numbers[-1:]]
 
 
+async def test_a_slow_batch_ends_early_and_loses_nothing(imap, channel, ours, monkeypatch):
+    monkeypatch.setattr("reach_fabric.adapters.channels.mail.imap.SECONDS_FOR_A_BATCH", 0)
+    imap.deliver(reply("one", ours), reply("two", ours))
+    first = await channel().poll(None)
+    second = await channel().poll(first.cursor)
+    assert [(texts(polled), polled.more) for polled in (first, second)] == [(["one"], True), (["two"], False)]
+
+
 async def test_renumbering_loses_nothing_and_keeps_each_id(imap, channel, ours):
     imap.deliver(mail("private"), mail("private"), reply("one", ours))
     first = await channel().poll(None)
@@ -137,3 +150,90 @@ async def test_tls_is_verified_and_each_failure_names_its_cause(imap, channel, o
             with pytest.raises(SendFailed, match=cause) as caught:
                 await channel(**changes).poll(None)
             assert (caught.value.kind, caught.value.__context__) == (kind, None)
+
+
+def newsroom(entry, **more):
+    people = {"ed": {"addresses": {"mail": ED}}}
+    return App("test", config={"channels": {"mail": {"type": "smtp", **entry}}, "people": people, **more})
+
+
+def answer_to(sent, text, **headers):
+    quote = "".join(f"> {line}\n" for line in sent.text.splitlines())
+    body = f"{text}\n\nOn Mon, 4 Jan 2027 at 09:00, <{BOT}> wrote:\n{quote}"
+    return mail(
+        body, **{"In_Reply_To": sent.message["Message-ID"], "Message_ID": f"<{text}@a.example>"} | headers
+    )
+
+
+async def test_only_their_own_reply_answers_a_question(imap, smtp, entry):
+    async with run_in_process(newsroom(entry()).plan(), Outbox()) as fabric:
+        task = await fabric.submit("person:ed", Question("Publish?"))
+        sent = await smtp.received.get()
+        imap.deliver(
+            answer_to(sent, "forged", In_Reply_To=None),
+            mail("STOP"),
+            answer_to(sent, "away", Auto_Submitted="auto-replied"),
+            answer_to(sent, "Tomorrow"),
+        )
+        await fabric.advance(31)
+        answer = await task.result(timeout=20)
+        assert (answer.text, answer.by, answer.channel) == ("Tomorrow", "ed", "mail")
+        assert not (await fabric.people.get("ed")).unsubscribed
+
+
+async def test_an_agent_hears_each_mail_once_and_answers_in_its_thread(imap, smtp, entry):
+    app, heard = newsroom(entry(authserv_id="mx.example.com")), []
+
+    @app.agent(subscribes="channel:mail")
+    async def desk(ctx: Context, text: str) -> None:
+        heard.append(text)
+        ctx.tell(ctx.sender, "Noted")
+
+    async with run_in_process(app.plan(), Outbox()) as fabric:
+        await fabric.advance(0)
+        imap.deliver(mail("Where is it?", Subject="Order 7", Authentication_Results=VOUCHED))
+        await fabric.advance(31)
+        sent = await smtp.received.get()
+        assert (sent.message["Subject"], sent.message["In-Reply-To"]) == ("Re: Order 7", "<r1@example.org>")
+        imap.deliver(answer_to(sent, "Thanks"))
+        await fabric.advance(31)
+        await fabric.restart()
+        imap.renumber()
+        await fabric.advance(61)
+    assert heard == ["Where is it?", "Thanks"]
+
+
+async def test_only_a_hard_bounce_of_our_mail_suppresses_the_address(imap, smtp, entry):
+    async with run_in_process(newsroom(entry()).plan(), Outbox()) as fabric:
+        task = await fabric.submit("person:ed", "Hello")
+        message_id = (await task.result()).provider_id
+
+        async def after(*bounces):
+            imap.deliver(*bounces)
+            await fabric.advance(31)
+            return (await fabric.delivery(task.id)).status, (await fabric.people.get("ed")).suppressed
+
+        delay, forged = report(message_id, "4.4.1", action="delayed"), report(f"<{task.id}@example.com>")
+        assert await after(delay, forged) == ("sent", {})
+        status, suppressed = await after(report(message_id))
+        assert (status, [*suppressed.values()]) == ("failed", ["the mail bounced: 550 5.1.1 User unknown"])
+
+
+async def test_the_link_in_the_header_unsubscribes_by_post_alone(smtp, entry):
+    with closed_port() as port:
+        callbacks = {"public_url": "https://reach.example", "port": port}
+    plan = newsroom(entry(), callbacks=callbacks).plan()
+    async with (
+        run_in_process(plan, Outbox()) as fabric,
+        serve_callbacks(fabric._session, plan.hosted),
+        httpx.AsyncClient(base_url=f"http://{HOST}:{port}", trust_env=False) as provider,
+    ):
+        await fabric.ask("person:ed", "Hello")
+        headers = smtp.received.get_nowait().message
+        path = httpx.URL(headers["List-Unsubscribe"].strip("<>")).path
+        assert (await provider.get(path)).status_code == 200
+        assert not (await fabric.people.get("ed")).unsubscribed
+        assert (
+            await provider.post(path, content=headers["List-Unsubscribe-Post"].encode())
+        ).status_code == 200
+        assert (await fabric.people.get("ed")).unsubscribed

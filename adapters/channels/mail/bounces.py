@@ -8,7 +8,7 @@ from email.message import Message as Mail
 from reach_fabric.adapters.channels.mail.contacts import addresses_in, one_line
 from reach_fabric.adapters.channels.mail.parsing import children, content_of, parts_of, subject_of, text_of
 from reach_fabric.adapters.channels.mail.senders import is_from_a_mail_server
-from reach_fabric.adapters.channels.mail.statuses import ENHANCED_STATUS, RECIPIENT_IS_GONE
+from reach_fabric.adapters.channels.mail.statuses import ENHANCED_STATUS, means_gone
 from reach_fabric.adapters.channels.mail.threads import MESSAGE_ID, Signer
 
 _REPORTS = ("message/delivery-status", "message/global-delivery-status")
@@ -21,18 +21,17 @@ _MOST_ADDRESSES = 200
 
 _VAGUE_STATUSES = ("5.0.0", "5.1.0", "5.5.0")
 _SMTP_REFUSAL = re.compile(r"(?<![\w.-])5[0-7]\d[ :-]")
-_GAVE_UP = re.compile(r"permanent (error|failure|fatal)|failed permanently|given? up|giving up", re.I)
+_GAVE_UP = re.compile(
+    r"permanent (error|failure|fatal)|failed permanently|given? up|giving up|undeliverable|failure notice"
+    r"|(could not|couldn't) be delivered|unable to deliver|delivery (has )?fail|returned mail",
+    re.I,
+)
 _STILL_TRYING = re.compile(
-    r"warning (message )?only|only a warning|(has been|is|was) delayed|not yet been delivered|\(delay\)"
-    r"|delayed mail|will (be retried|(keep|continue) (to )?(re)?try|retry)|attempts will continue",
+    r"warning (message )?only|(only|just) a warning|^warning|(has been|is|was) delayed|not yet been delivered"
+    r"|\(delay\)|delayed mail|will (be retried|(keep|continue) (to )?(re)?try|retry)"
+    r"|attempts will continue|not need to resend|still (being re)?tr(ied|ying)",
     re.I,
 )
-_NO_SUCH_RECIPIENT = re.compile(
-    r"(user|recipient|mailbox) (unknown|not found)|(unknown|no such|invalid) (user|recipient|mailbox)"
-    r"|no mailbox here|(mailbox|user|account|recipient) does ?n[o']t exist|doesn't have an? \S+ account",
-    re.I,
-)
-_ABOUT_THE_SENDER = re.compile(r"\b(sender (address|verif)|spam|block(ed|list)|blacklist)", re.I)
 
 
 @dataclass(frozen=True)
@@ -60,10 +59,11 @@ def read_bounce(mail: Mail, signer: Signer) -> Bounce | None:
     parts = list(parts_of(mail))
     report, copy = _first_of(_REPORTS, parts), _first_of(_COPIES, parts)
     failures = list(_reported_failures(report))
-    if not (report and copy):
+    has_verdict = "action:" in report.lower()
+    if not (has_verdict and copy):
         notice, inline_copy = _notice_and_copy(text_of(mail))
         copy = copy or inline_copy
-        if not report and is_from_a_mail_server(mail):
+        if not has_verdict and is_from_a_mail_server(mail):
             failures = list(_failures_in_prose(mail, notice))
     # Not References: they also name earlier mails of the thread, which did arrive.
     named = _COPYS_ID.search(copy)
@@ -75,7 +75,8 @@ def read_bounce(mail: Mail, signer: Signer) -> Bounce | None:
     delivery_id, address = ours
     own = next((failure for failure in failures if address in failure.addresses), None)
     reason = one_line((own or failures[0]).words)
-    return Bounce(delivery_id, address, _from_the_code_on(reason), own is not None and _is_gone(reason))
+    is_hard = own is not None and means_gone(_status_in(reason), reason)
+    return Bounce(delivery_id, address, _from_the_code_on(reason), is_hard)
 
 
 def _notice_and_copy(text: str) -> tuple[str, str]:
@@ -111,23 +112,15 @@ def _reported_failures(report: str) -> Iterator[_Failure]:
 
 def _failures_in_prose(mail: Mail, notice: str) -> Iterator[_Failure]:
     words = one_line(notice)
-    is_final = _GAVE_UP.search(words) or _SMTP_REFUSAL.search(words) or _status_in(words).startswith("5")
     # Many servers repeat our subject in theirs, after a colon.
-    is_delay = _STILL_TRYING.search(f"{subject_of(mail).partition(':')[0]} {words}")
-    if (is_final or _NO_SUCH_RECIPIENT.search(words)) and not is_delay:
+    told = f"{subject_of(mail).partition(':')[0]} {words}"
+    has_code = _SMTP_REFUSAL.search(words) or _status_in(words).startswith("5")
+    if (has_code or _GAVE_UP.search(told) or means_gone("", words)) and not _STILL_TRYING.search(told):
         yield _Failure(addresses_in(mail.get("X-Failed-Recipients") or words), words)
 
 
 def _status_in(words: str) -> str:
     return next((status for status in ENHANCED_STATUS.findall(words) if status not in _VAGUE_STATUSES), "")
-
-
-def _is_gone(words: str) -> bool:
-    # Postfix reports a refusal of our own address with the recipient's codes.
-    if _ABOUT_THE_SENDER.search(words):
-        return False
-    status = _status_in(words)
-    return status in RECIPIENT_IS_GONE if status else _NO_SUCH_RECIPIENT.search(words) is not None
 
 
 def _from_the_code_on(words: str) -> str:

@@ -5,6 +5,7 @@ import contextlib
 import imaplib
 import re
 import ssl
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -18,6 +19,8 @@ from reach_fabric.protocols.channel import Event, FailureKind, Polled, SendFaile
 from reach_fabric.protocols.identity import derived_id
 
 BATCH = 50
+SECONDS_FOR_A_BATCH = 10
+"""A poll that outlasted the engine's patience would start over, and never get past large mail."""
 _LONGEST_HEAD = 128 * 1024
 _LOOK_BACK = timedelta(days=2)
 """With the rest of that day and any time zone, this is less than the 4 days for which ids are remembered."""
@@ -81,11 +84,14 @@ class Folder:
             elif place.validity != validity:
                 place = _Cursor(folder=self._digest, validity=validity, since=place.since)
             uids, read_up_to = _next_uids(client, place, last)
-            items = []
+            items, enough = [], time.monotonic() + SECONDS_FOR_A_BATCH
             for uid in uids:
                 head = _fetch(client, uid, "HEADER", _LONGEST_HEAD)
                 item = take(Arrival(uid, head, uid <= place.backlog, partial(_fetch, client, uid, "")))
                 items += [] if item is None else [item]
+                if time.monotonic() > enough:
+                    read_up_to = uid
+                    break
         place.uid = max(place.uid, read_up_to)
         if place.uid >= last:
             place.since = max(place.since, look_back)

@@ -34,11 +34,17 @@ class Incoming:
         """The body is fetched only if the headers say that the mail is for us."""
         try:
             head = parse(arrival.head)
-            return self._bounce(arrival) if may_be_a_bounce(head) else self._written(arrival, head)
+            is_bounce = may_be_a_bounce(head) and not self._is_from_its_recipient(head)
+            return self._bounce(arrival) if is_bounce else self._written(arrival, head)
         except (ValueError, LookupError, RecursionError, MessageError) as error:
             # A mail that cannot be read must not hold up those after it.
             self._leave(arrival, f"it cannot be read: {excerpt(str(error), self._settings)}")
             return None
+
+    def _is_from_its_recipient(self, head: Mail) -> bool:
+        """A postmaster may also be a person to whom we wrote."""
+        author = author_of(head) or ""
+        return any(self._signer.recognize(id, [author]) for id in _ids_in(head, "In-Reply-To"))
 
     def _bounce(self, arrival: Arrival) -> Receipt | None:
         bounce = read_bounce(parse(arrival.fetch(_START_OF_A_BOUNCE)), self._signer)

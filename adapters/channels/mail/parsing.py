@@ -1,5 +1,6 @@
 """Mail as it arrives: its headers and its text, at a cost that anyone's mail cannot blow up."""
 
+import codecs
 import email
 import email.errors
 import email.header
@@ -12,6 +13,8 @@ from reach_fabric.adapters.channels.mail.contacts import one_line
 from reach_fabric.protocols.markup import html as safe_html
 from reach_fabric.protocols.markup.versions import Versions
 
+_NO_CHARSETS = ("punycode", "idna", "unicode-escape", "raw-unicode-escape", "utf-7")
+"""Python's codecs that take quadratic time, or can give half a surrogate pair."""
 _MOST_MULTIPARTS = 50
 _LONGEST_HEADER = 2000
 """Of those whose parsing takes the email package quadratic time."""
@@ -83,6 +86,8 @@ def text_of(part: Mail) -> str:
 
 
 def _decode(content: bytes, charset: str | None) -> str:
+    if charset and codecs.lookup(charset).name in _NO_CHARSETS:
+        raise LookupError(f"unknown encoding: {charset}")
     return content.decode(charset or "utf-8", errors="replace")
 
 

@@ -9,7 +9,7 @@ from reach_fabric.adapters.channels.mail.parsing import subject_of
 _TOKEN = re.compile(r'\\.|[()"]|[^\\()"]+', re.S)
 _MAILBOX = re.compile(r"(?:[^<>@]*|[^<>,;]*)<([^<>]*)>|([^<>]*)")
 _LONGEST_FROM = 1000
-_DAEMON = re.compile(r"\bmailer-?daemon\b", re.I)
+_DAEMON = re.compile(r"\bmailer[ -]?daemon\b|\bpost_?master@|^<>$", re.I)
 _RESPONDERS_HEADERS = ("X-Autoreply", "X-Autorespond", "X-Autoresponder", "X-QQ-AUTO-REPLY")
 _RESPONDERS_SUBJECT = re.compile(
     r"\[?(auto|auto(matic|mated)?[ -]?(reply|response)|out of (the )?office( auto-?reply| reply)?"
@@ -29,10 +29,7 @@ def author_of(mail: Mail) -> str | None:
 
 
 def is_from_a_mail_server(mail: Mail) -> bool:
-    if _DAEMON.search(mail.get("From", "")) or "X-Failed-Recipients" in mail:
-        return True
-    # A postmaster may also be a person.
-    return (author_of(mail) or "").startswith("postmaster@") and is_automatic(mail)
+    return _DAEMON.search(mail.get("From", "")) is not None or "X-Failed-Recipients" in mail
 
 
 def is_automatic(mail: Mail) -> bool:

@@ -7,7 +7,7 @@ import aiosmtplib
 
 from reach_fabric.adapters.channels.mail.contacts import Contact
 from reach_fabric.adapters.channels.mail.settings import SmtpSettings
-from reach_fabric.adapters.channels.mail.statuses import ENHANCED_STATUS, RECIPIENT_IS_GONE
+from reach_fabric.adapters.channels.mail.statuses import ENHANCED_STATUS, means_gone
 from reach_fabric.protocols.channel import FailureKind, SendFailed, excerpt
 
 _QUIT_SECONDS = 2
@@ -108,7 +108,7 @@ def _kind_of_reply(reply: aiosmtplib.SMTPResponseException) -> FailureKind:
         # 454 4.7.0 is a passing failure of AUTH or STARTTLS, and says nothing about pace.
         return "throttled" if status.startswith("4.7.") and reply.code != 454 else "transient"
     if isinstance(reply, aiosmtplib.SMTPRecipientRefused):
-        if status in RECIPIENT_IS_GONE:
+        if status and means_gone(status, reply.message):
             return "refused"
         if reply.code == 552 and status in ("", _TOO_MANY_RECIPIENTS):
             return "transient"
