@@ -96,6 +96,11 @@ def test_a_reply_carries_what_our_answer_needs():
     assert thread == ((ancestors[0], *ancestors[-2:], OURS, "<r1@example.org>"), "AW: Grün ok")
 
 
+def test_utf_7_is_read_and_gives_text_that_can_be_stored():
+    raw = reply("Gr+APw-n +2D0-", Content_Type="text/plain; charset=unicode-1-1-utf-7")
+    assert take(raw).text == "Grün \ufffd"
+
+
 def test_a_second_copy_has_the_same_id_and_nobody_elses_mail_has():
     other = {"From": "eve@example.org", "In_Reply_To": SIGNER.message_id("aa", "eve@example.org")}
     assert take(reply()).id == take(reply(Received="by another way")).id != take(reply(**other)).id

@@ -13,8 +13,8 @@ from reach_fabric.adapters.channels.mail.contacts import one_line
 from reach_fabric.protocols.markup import html as safe_html
 from reach_fabric.protocols.markup.versions import Versions
 
-_NO_CHARSETS = ("punycode", "idna", "unicode-escape", "raw-unicode-escape", "utf-7")
-"""Python's codecs that take quadratic time, or can give half a surrogate pair."""
+_NO_CHARSETS = ("punycode", "idna", "unicode-escape", "raw-unicode-escape")
+"""Python's codecs that no mail uses. Some take quadratic time."""
 _MOST_MULTIPARTS = 50
 _LONGEST_HEADER = 2000
 """Of those whose parsing takes the email package quadratic time."""
@@ -88,7 +88,8 @@ def text_of(part: Mail) -> str:
 def _decode(content: bytes, charset: str | None) -> str:
     if charset and codecs.lookup(charset).name in _NO_CHARSETS:
         raise LookupError(f"unknown encoding: {charset}")
-    return content.decode(charset or "utf-8", errors="replace")
+    # UTF-7, in which Exchange writes its bounces, can hold half a surrogate pair.
+    return re.sub("[\ud800-\udfff]", "\ufffd", content.decode(charset or "utf-8", errors="replace"))
 
 
 def _unflow(text: str, drops_space: bool) -> str:
