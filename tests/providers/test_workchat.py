@@ -57,3 +57,12 @@ async def test_mail_straight_to_the_channel_goes_to_its_own_recipient(stand_in):
 async def test_an_unknown_user_is_refused(stand_in):
     async with stand_in().running() as provider:
         assert (await failure_of(provider.send(address="nobody"))).kind == "refused"
+
+
+@each(ROBOTS + APPS)
+async def test_code_can_be_copied(stand_in):
+    code = "List<String> found = x<y ? f(*rest) : __all__;"
+    async with stand_in().running() as provider:
+        await provider.send(code)
+        await provider.send(Message(markdown=f"```\n{code}\n```"))
+    assert [code in accepted.text for accepted in provider.accepted] == [True, True]

@@ -93,3 +93,20 @@ async def test_a_bad_mention_fails_with_its_reason():
         with pytest.raises(TaskFailed, match="cannot mention '@all'") as caught:
             await site.fabric.ask("channel:out", Message("Hello", mentions=["@all"]))
         assert caught.value.causes[0].kind == "permanent"
+
+
+async def test_feishu_answers_in_the_group_that_asked():
+    async with live(feishu.Application()) as site:
+        await site.post(site.provider.reply("help", time.time(), chat_type="group", message_id="om_asked"))
+        await until(lambda: site.provider.accepted)
+        assert site.provider.accepted[0].thread == "om_asked"
+
+
+async def test_feishu_shows_progress_in_one_card():
+    async with live(feishu.Application()) as site:
+        await site.fabric.submit("worker", ["reading", "writing"], progress_to="person:ann")
+        await until(lambda: site.provider.accepted)
+        await site.advance(250)
+        await until(lambda: len(site.provider.accepted) == 2)
+        shown = [(accepted.text.strip(), accepted.replaces) for accepted in site.provider.accepted]
+        assert shown == [("reading", None), ("writing", "1")]

@@ -110,6 +110,12 @@ async def live(stand_in, **changes):
             heard.append(text)
             ctx.tell(ctx.sender, f"You said: {text}")
 
+        @app.agent
+        async def worker(ctx: Context, notes: list[str]) -> None:
+            for note in notes:
+                ctx.progress(note)
+                await ctx.sleep(100)
+
         async def post(callback):
             target = f"{url}/channels/out?{urlsplit(callback.url).query}"
             return await client.request(

@@ -5,10 +5,13 @@ import re
 from reach_fabric.protocols.content import Message
 from reach_fabric.protocols.markup.dialect import ZERO_WIDTH_SPACE, Dialect
 
-_OPENS_A_TAG = re.compile(r"<(?=\s*[A-Za-z@/!?]|\s*\Z)")
+# Only those that a provider reads in text or code, so that other code can be copied and run.
+_OPENS_A_TAG = re.compile(r"<(?=\s*(?:@|/?(?:at?|[bius]|font|person)(?:[\s/>]|\Z)))", re.I)
 _OPENS_A_TARGET = re.compile(r"\](?=\()")
 # Each means something only together with the character that follows it.
-_FIRST_OF_A_PAIR = re.compile(r"\\(?![^\W_])|\](?=[(\[:]|\Z)|&(?=#?\w{0,40}(?:;|\Z))|~(?=~|\Z)|!\Z")
+_FIRST_OF_A_PAIR = re.compile(
+    r"<(?! *[0-9=])|\\(?![^\W_])|\](?=[(\[:]|\Z)|&(?=#?\w{0,40}(?:;|\Z))|~(?=~|\Z)|!\Z"
+)
 _ACTS_ALONE = re.compile(r"`|(?<! )\*|\*(?! )|(?<![^\W_])_|_(?![^\W_])")
 _STARTS_A_BLOCK = re.compile(r"[-+=#>|:\s]|[0-9]{1,9}[.)](?:\s|\Z)")
 
@@ -42,7 +45,7 @@ class Unescaped(Dialect):
     def escape(self, words: str) -> str:
         if _ACTS_ALONE.search(words):
             raise Inexpressible
-        return _FIRST_OF_A_PAIR.sub(rf"\g<0>{ZERO_WIDTH_SPACE}", without_tags(words))
+        return _FIRST_OF_A_PAIR.sub(rf"\g<0>{ZERO_WIDTH_SPACE}", words)
 
     def line(self, written: str) -> str:
         return ZERO_WIDTH_SPACE + written if _STARTS_A_BLOCK.match(written) else written
