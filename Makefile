@@ -13,12 +13,13 @@ demo: .venv/installed redis
 test: lint redis
 	"$(BIN)/pytest"
 
-# Real Jaeger, Prometheus and Valkey, and `ray up` on three hosts made of namespaces, which need Linux and root.
+# Real Jaeger, Prometheus, Valkey and Dovecot, and `ray up` on three hosts. Namespaces need Linux and root.
+AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$$PATH")
 test-system: export PATH := $(BIN):$(VENV)/tools/bin:$(PATH)
 test-system: .venv/installed-dev .venv/wheels redis
 	@scripts/ensure_tools.sh "$(VENV)"
-	"$(BIN)/pytest" tests/services
-	tests/cluster/run.sh
+	$(AS_ROOT) "$(BIN)/python" -B -m pytest -p no:cacheprovider tests/services
+	$(AS_ROOT) tests/cluster/run.sh
 
 lint: .venv/installed-dev
 	"$(BIN)/ruff" check .

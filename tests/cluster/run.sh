@@ -2,7 +2,6 @@
 # Run the tests of this folder beside three throwaway ssh hosts. Arguments go to pytest.
 set -eu
 cd "$(dirname "$0")/../.."
-[ "$(id -u)" = 0 ] || exec sudo env "PATH=$PATH" "$PWD/tests/cluster/run.sh" "$@"
 
 export PATH="$PATH:/usr/sbin"
 for program in sshd ssh rsync ip ps; do
