@@ -130,3 +130,24 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, address: "channel:sms"}
             exp_annotations: {summary: "channel:sms has used its daily quota."}
+
+  # After 10 hours, a rate of 95% falls to 89%, to 91%, or to nothing among too few sends. One was always low.
+  - interval: 1m
+    input_series:
+      - {series: 'reach_deliveries_total{address="channel:fallen", state="sent"}', values: 0+100x630}
+      - {series: 'reach_deliveries_total{address="channel:fallen", state="delivered"}', values: 0+95x600 57089+89x29}
+      - {series: 'reach_deliveries_total{address="channel:dipped", state="sent"}', values: 0+100x630}
+      - {series: 'reach_deliveries_total{address="channel:dipped", state="delivered"}', values: 0+95x600 57091+91x29}
+      - {series: 'reach_deliveries_total{address="channel:quiet", state="sent"}', values: 0+2x630}
+      - {series: 'reach_deliveries_total{address="channel:quiet", state="delivered"}', values: 0+2x600 1200x29}
+      - {series: 'reach_deliveries_total{address="channel:low", state="sent"}', values: 0+100x630}
+      - {series: 'reach_deliveries_total{address="channel:low", state="delivered"}', values: 0+60x630}
+      - {series: 'reach_deliveries_total{address="channel:mute", state="sent"}', values: 0+100x630}
+    alert_rule_test:
+      - alertname: ReachDeliveryRateLow
+        eval_time: 615m
+      - alertname: ReachDeliveryRateLow
+        eval_time: 620m
+        exp_alerts:
+          - exp_labels: {severity: warning, address: "channel:fallen"}
+            exp_annotations: {summary: "The delivery rate of channel:fallen is more than 5 points under its baseline."}

@@ -92,3 +92,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.address }} has used its daily quota."
+
+      # The baseline is the day before these 15 minutes. Under 50 sends, chance alone moves a rate by 5 points.
+      - alert: ReachDeliveryRateLow
+        expr: >-
+          (
+            increase(reach_deliveries_total{state="delivered"}[1d] offset 15m)
+            / ignoring (state) (increase(reach_deliveries_total{state="sent"}[1d] offset 15m) >= 50)
+          ) - (
+            increase(reach_deliveries_total{state="delivered"}[15m])
+            / ignoring (state) (increase(reach_deliveries_total{state="sent"}[15m]) >= 50)
+          ) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The delivery rate of {{ $labels.address }} is more than 5 points under its baseline."

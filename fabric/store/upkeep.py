@@ -42,6 +42,9 @@ class Standing(Struct):
     awaited: int
     unread: int
 
+    def job(self, name: Job) -> JobRecord:
+        return next((job for job in self.jobs if job.name == name), JobRecord(name))
+
 
 async def jobs_due(store: Store, jobs: list[tuple[str, Job]]) -> list[int | None]:
     """For each, the milliseconds until it may run, if it has work."""

@@ -93,7 +93,7 @@ class StoreProducer(MetricProducer):
             logger.warning("cannot read the metrics: %s", error)
             return None
         since, at = reading.since * _NANOSECONDS_PER_MS, reading.at * _NANOSECONDS_PER_MS
-        return self._metrics_of(samples_of(reading, rates), since, at)
+        return self._metrics_of(samples_of(reading, rates, self._session.settings.channels), since, at)
 
     def _metrics_of(self, samples: Iterable[Sample], since: int, at: int) -> list[Metric]:
         points = defaultdict(list)

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple, get_args
 
 from reach_fabric.fabric.store.measure import Counts, Reading
+from reach_fabric.fabric.store.sends import TrailState
+from reach_fabric.protocols.abilities import Abilities, ChannelProfile, Confirmation
 from reach_fabric.protocols.address import CHANNEL
 from reach_fabric.protocols.alerts import AlertKind
 from reach_fabric.protocols.channel import FailureKind
@@ -33,6 +35,7 @@ _QUEUED = Family(
     "reach.queue.duration", "How long a run had waited for its key and a slot.", "s", "histogram"
 )
 _SENDS = Family("reach.sends", "Tries at a send, by the provider's verdict.", kind="counter")
+_DELIVERIES = Family("reach.deliveries", "Deliveries that have reached each state.", kind="counter")
 _ALERTS = Family("reach.alerts", "Alerts raised, repeats included.", kind="counter")
 
 
@@ -54,7 +57,11 @@ def _of_queue(queue: QueueOverview, counts: Counts) -> dict[Family, Value]:
     }
 
 
-def _of_channel(queue: QueueOverview, labels: dict[str, str]) -> Iterator[Sample]:
+def _of_channel(queue: QueueOverview, labels: dict[str, str], abilities: Abilities) -> Iterator[Sample]:
+    for state in get_args(TrailState):
+        # A channel that cannot tell has no rate, rather than one of zero.
+        if state not in get_args(Confirmation) or abilities.confirms(state):
+            yield _DELIVERIES, {**labels, "state": state}, queue.deliveries.get(state, 0)
     for verdict in ("sent", *get_args(FailureKind)):
         yield _SENDS, {**labels, "verdict": verdict}, queue.sends.get(verdict, 0)
     yield (
@@ -66,7 +73,9 @@ def _of_channel(queue: QueueOverview, labels: dict[str, str]) -> Iterator[Sample
         yield Family("reach.quota.left", "Sends left in a channel's daily quota."), labels, queue.quota_left
 
 
-def samples_of(reading: Reading, rates: Mapping[str, Rate]) -> Iterator[Sample]:
+def samples_of(
+    reading: Reading, rates: Mapping[str, Rate], channels: Mapping[str, ChannelProfile]
+) -> Iterator[Sample]:
     overview = reading.overview
     yield STORE_UP, {}, 1
     yield Family("reach.store.memory.usage", "Memory that Redis uses.", "By"), {}, overview.memory_used
@@ -83,7 +92,8 @@ def samples_of(reading: Reading, rates: Mapping[str, Rate]) -> Iterator[Sample]:
         for reason in get_args(Reason):
             yield _FAILURES, {**labels, "reason": reason}, queue.failed.get(reason, 0)
         if queue.address.startswith(CHANNEL):
-            yield from _of_channel(queue, labels)
+            profile = channels.get(queue.address.removeprefix(CHANNEL), ChannelProfile())
+            yield from _of_channel(queue, labels, profile.abilities)
 
     for kind, count in (dict.fromkeys(get_args(AlertKind), 0) | dict(reading.alerts)).items():
         yield _ALERTS, {"kind": kind}, count

@@ -8,6 +8,7 @@ import typer
 
 from reach_fabric.cli import operations
 from reach_fabric.cli.answer import answer
+from reach_fabric.cli.channels import channels
 from reach_fabric.cli.common import (
     AppName,
     AppReference,
@@ -126,6 +127,7 @@ def trace(
 
 for command in (*operations.COMMANDS, answer, route, doctor, drill):
     cli.command()(command)
+cli.add_typer(channels, name="channels")
 cli.add_typer(people, name="people")
 
 

@@ -15,7 +15,7 @@ from reach_fabric.protocols.channel import ChannelSettings, Polled
 from reach_fabric.protocols.inbound import Ack, Inbound, Unreadable, require_fresh, require_match
 from reach_fabric.testing.capture import Outbox
 from reach_fabric.testing.kit import run_in_process
-from tests.delivery.conftest import QUIET
+from tests.delivery.conftest import QUIET, queue_of
 from tests.servers import closed_port
 
 SECRET = "a-very-secret-key"
@@ -127,20 +127,18 @@ class Exchange:
         return (await self.fabric.delivery(message.id)).status
 
     async def counts(self, channel="sms"):
-        return (await self.fabric._session.store.call("overview")) and next(
-            queue.get("deliveries", {})
-            for queue in (await self.fabric._session.store.call("overview"))["queues"]
-            if queue["address"] == f"channel:{channel}"
-        )
+        return (await queue_of(self.fabric, channel)).deliveries
 
     async def keys(self, pattern="*"):
         return await ask_once(self.fabric.redis_url, "KEYS", pattern)
 
+    async def dump(self, key):
+        await ask_once(self.fabric.redis_url, "CONFIG", "SET", "rdbcompression", "no")
+        return key + (await ask_once(self.fabric.redis_url, "DUMP", key) or b"")
+
     async def stored(self):
-        """All of Redis, uncompressed."""
-        url = self.fabric.redis_url
-        await ask_once(url, "CONFIG", "SET", "rdbcompression", "no")
-        return b"".join([key + (await ask_once(url, "DUMP", key) or b"") for key in await self.keys()])
+        """All of Redis."""
+        return b"".join([await self.dump(key) for key in await self.keys()])
 
 
 @asynccontextmanager

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from reach_fabric import Receipt
+from reach_fabric.fabric.delivery.receipts import record_receipt
 from tests.metrics import free_port, get, serving
 from tests.servers import HOST
 from tests.support import make_app, until
@@ -72,10 +74,15 @@ def prometheus(folder, target_port):
 async def keep_busy(fabric):
     while True:
         await fabric.ask("model", None)
+        await fabric.ask("channel:chat", "hi")
+        await record_receipt(fabric._session, "chat", Receipt(fabric.sent[-1].delivery.id, "read"))
 
 
 async def test_every_panel_and_alert_reads_series_that_an_app_has(reach, monkeypatch, tmp_path):
-    rates, channels = {"calls": {"amount": 10**6}}, {"chat": {"type": "console", "quota": 10}}
+    rates, channels = (
+        {"calls": {"amount": 10**6}},
+        {"chat": {"type": "console", "quota": 10**6, "abilities": {"receipts": "read"}}},
+    )
     app = make_app(rates=rates, channels=channels, breaker_failures=1, breaker_pause=3600)
 
     @app.agent
