@@ -185,9 +185,14 @@ class Courier:
         raise await self._failed(ctx, delivery, failure, time.monotonic() - began, has_fallback)
 
     async def _look_up(self, ctx: Context, delivery: Delivery, clearance: Clearance) -> str | bool:
-        known = {"tried_ago": (clearance.at - clearance.tried_at) / 1000, "provider_key": clearance.key}
+        """Some providers know a message only by its text, so the adapter gets it as `send` did."""
+        ago = (clearance.at - clearance.tried_at) / 1000
         try:
-            return await self._channel.look_up(delivery.model_copy(update=known))
+            delivery = await answerable(ctx, delivery, self.abilities)
+            delivery = self._prepare(await self._completed(ctx, delivery, clearance))
+            return await self._channel.look_up(delivery.model_copy(update={"tried_ago": ago}))
+        except Ended:
+            raise
         except Exception as error:
             why = f"the provider cannot say whether it was sent: {self._safe_to_show(error, delivery)}"
         pause = verdicts.pause_after(ctx.attempt, self._settings, ctx.limits)

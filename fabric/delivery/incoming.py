@@ -14,8 +14,16 @@ from reach_fabric.fabric.replies.intake import Intake
 from reach_fabric.fabric.replies.links import without_links
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.store.upkeep import ChannelStore
-from reach_fabric.protocols.channel import Channel, ChannelSettings, Event, Receipt, excerpt, redact
-from reach_fabric.protocols.errors import Unconfirmed
+from reach_fabric.protocols.channel import (
+    Channel,
+    ChannelSettings,
+    Event,
+    Receipt,
+    SendFailed,
+    excerpt,
+    redact,
+)
+from reach_fabric.protocols.errors import ReachError, Unconfirmed
 from reach_fabric.protocols.identity import derived_id
 from reach_fabric.protocols.inbound import Callback, Unreadable
 
@@ -29,7 +37,9 @@ _JSON_FIELD = re.compile(r'("(?P<name>[\w-]{1,64})"\s{0,8}:\s{0,8}")(?:[^"\\]|\\
 
 def fault_of(error: Exception, settings: ChannelSettings) -> str:
     """With no traceback, which could quote a secret."""
-    return excerpt(without_links(str(error)) or type(error).__name__, settings)
+    speaks_for_itself = isinstance(error, SendFailed | ValueError | ReachError) and str(error)
+    text = str(error) if speaks_for_itself else f"{type(error).__name__}: {error}".removesuffix(": ")
+    return excerpt(without_links(text), settings)
 
 
 class Incoming:

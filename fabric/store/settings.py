@@ -50,7 +50,8 @@ class Settings(BaseModel, frozen=True):
         """For a deploy that runs beside another. With no channels, it has no say in reaching people."""
         own = [name for name in type(self).model_fields if self.channels or name in _OF_AGENTS]
         fields = {name: getattr(self if name in own else stored, name) for name in type(self).model_fields}
-        return self.model_validate(fields | {"channels": stored.channels | self.channels})
+        shared = {"channels": stored.channels | self.channels, "upkeep": stored.upkeep or self.upkeep}
+        return self.model_validate(fields | shared)
 
     def succeeding(self, stored: Self) -> Self:
         """With heirs for the channels that it drops, so that renaming one undoes no unsubscribe."""

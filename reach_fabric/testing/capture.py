@@ -3,12 +3,15 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, get_args
+
+from pydantic import BaseModel, TypeAdapter
 
 from reach_fabric.adapters.channels.function import channel_of
 from reach_fabric.adapters.channels.registry import ChannelPlan, adapter_for, channel_entries, check_addresses
 from reach_fabric.fabric.agent import Agent
 from reach_fabric.fabric.delivery.inbox import InboxChannel, InboxSettings
+from reach_fabric.protocols.abilities import Abilities
 from reach_fabric.protocols.channel import Channel, ChannelSettings, FailureKind, SendFailed
 from reach_fabric.protocols.config import ChannelConfig, Config
 from reach_fabric.protocols.content import Delivery, Message
@@ -55,7 +58,7 @@ def captured_channels(
             plans[name] = ChannelPlan(name, _watched_inbox(partial(send, name)), settings)
             continue
         captured = channel_of(partial(send, name))
-        captured.abilities = real.abilities
+        captured.abilities = _abilities(real, entry)
         plans[name] = ChannelPlan(name, captured, _common_settings(name, real, entry, config.origin))
     check_addresses(config, plans)
     return plans
@@ -75,6 +78,30 @@ def _watched_inbox(watch: Callable[[Delivery], Awaitable[object]]) -> type[Inbox
 def _filled(entry: ChannelConfig) -> dict[str, Any]:
     """The settings that need nothing from the environment."""
     return {field: value for field, value in entry.settings.items() if "${" not in str(value)}
+
+
+def _abilities(real: type[Channel[Any]], entry: ChannelConfig) -> Abilities:
+    """As its settings make them, unless that depends on the very value of a secret."""
+    try:
+        return real.abilities_for(_sketch(real.Settings, entry.settings))
+    except Exception:
+        return real.abilities
+
+
+def _sketch(model: type[BaseModel], given: Mapping[str, Any]) -> Any:
+    """Settings in which what reads the environment is at least present."""
+    values = {}
+    for name in given.keys() & model.model_fields.keys():
+        field, value = model.model_fields[name], given[name]
+        kinds = [kind for kind in (field.annotation, *get_args(field.annotation)) if isinstance(kind, type)]
+        nested = next((kind for kind in kinds if issubclass(kind, BaseModel)), None)
+        if "${" not in str(value):
+            values[name] = TypeAdapter(field.rebuild_annotation()).validate_python(value)
+        elif nested and isinstance(value, Mapping):
+            values[name] = _sketch(nested, value)
+        elif field.is_required() or field.default is None:
+            values[name] = value
+    return model.model_construct(**values)
 
 
 def _common_settings(

@@ -51,6 +51,10 @@ class Carrier:
             await self.while_sending(provider_id)
         return provider_id
 
+    async def look_up(self, delivery):
+        assert delivery.tried_ago > 0
+        return next((f"m{n}" for n, one in enumerate(self.sent, 1) if one.message == delivery.message), False)
+
     async def status(self, sent):
         self.asked.append(sent)
         self._enter("status")

@@ -38,10 +38,10 @@ async def test_it_sends_one_message_and_prints_the_latency(hook):
 
 
 async def test_it_prints_the_providers_reason_without_a_secret(hook):
-    hook.answer(Reply(403, body=f"bad key {SECRET}"))
+    hook.answer(Reply(400, body=f"bad key {SECRET}"))
     result = await check("hook", "--json")
     trial = json.loads(result.stdout)
-    assert (result.exit_code, trial["kind"]) == (1, "permanent") and "bad key ***" in trial["reason"]
+    assert (result.exit_code, trial["kind"]) == (1, "transient") and "bad key ***" in trial["reason"]
 
 
 @pytest.mark.parametrize(

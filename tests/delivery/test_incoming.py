@@ -113,6 +113,8 @@ async def test_kept_callbacks_are_bounded_in_number_and_size():
         for n in range(12):
             await store.keep_unread(f"large-{n:02}", "x" * 1_000_000)
         assert [digest for digest, _ in await store.unread()] == [f"large-{n:02}" for n in range(2, 12)]
+        await x.fabric.advance(4 * 86400 + 1)
+        assert not await store.unread()
 
 
 async def test_an_unsubscribe_link_works_months_later_and_only_by_post():

@@ -5,9 +5,11 @@ from itertools import product
 from typing import get_args
 
 import pytest
+from pydantic import SecretStr
 
-from reach_fabric import Message, Question
+from reach_fabric import Abilities, App, Channel, Message, Question
 from reach_fabric.fabric.store.sends import TrailState
+from reach_fabric.protocols.channel import ChannelSettings
 from tests.delivery.carrier import Carrier, exchange, failing
 from tests.metrics import serving
 from tests.support import failure_of
@@ -215,3 +217,39 @@ async def test_the_metrics_count_only_the_states_that_a_channel_can_tell(monkeyp
         }
         assert [found["channel:sms", state] for state in ("sent", "delivered", "read", "replied")] == [1] * 4
         assert found["channel:mute", "sent"] == 1 and ("channel:mute", "delivered") not in found
+
+
+async def test_a_provider_is_asked_about_the_message_as_it_was_sent():
+    sms = Carrier("look_up", title=False, settings={"retry": [30]})
+
+    async def hang_up(_):
+        raise failing("unknown")
+
+    sms.while_sending = hang_up
+    async with exchange(sms=sms) as x:
+        task = await x.fabric.submit("channel:sms", Message("body", title="Title"))
+        await x.fabric.advance(40)
+        assert (await task.result(timeout=5)).provider_id == "m1" and len(sms.sent) == 1
+        await x.report("m1", "delivered")
+        assert await x.status(task) == "delivered"
+
+
+async def test_a_captured_channel_has_the_abilities_that_its_settings_give():
+    class Settings(ChannelSettings):
+        secret: SecretStr | None = None
+        size: int = 10
+
+    class Chat(Channel):
+        send = Carrier().send
+
+        @classmethod
+        def abilities_for(cls, settings):
+            return Abilities(replies=settings.secret is not None, size=settings.size)
+
+    Chat.Settings = Settings
+    channels = {"hears": {"type": "chat", "secret": "${UNSET}", "size": "70"}, "deaf": {"type": "chat"}}
+    app = App("test", config={"channels": channels})
+    app.channel(Chat, name="chat")
+    async with app.test() as fabric:
+        found = [profile.abilities for profile in fabric._session.settings.channels.values()]
+        assert [(abilities.replies, abilities.size) for abilities in found] == [(True, 70), (False, 10)]

@@ -5,7 +5,8 @@
 --   nonce:CHANNEL/N    the digest of the body that came under a signature which does not cover it
 
 local LEASE, PAGE, NONCES_FOR = 30000, 100, 2 * 3600000
-local MOST_UNREAD, MOST_UNREAD_BYTES, UNREAD_FOR = 100, 10000000, 7 * 86400000
+-- No longer than repeats are recognized, since a replay repeats the items that could be read.
+local MOST_UNREAD, MOST_UNREAD_BYTES, UNREAD_FOR = 100, 10000000, 4 * 86400000
 
 local function load_job(channel, job)
   local packed = call('HGET', prefix .. 'upkeep', channel .. '/' .. job)
@@ -148,7 +149,7 @@ end
 -- unread: Replies: {{digest, body}...}, the oldest first.
 function queries.unread(channel)
   local items, order = unread_keys(channel)
-  local kept = call('ZRANGE', order, 0, -1)
+  local kept = call('ZRANGE', order, now - UNREAD_FOR, '+inf', 'BYSCORE')
   for place, digest in ipairs(kept) do kept[place] = {digest, call('HGET', items, digest)} end
   return kept
 end
@@ -160,7 +161,8 @@ function queries.channel_upkeep(channel, names)
     local state = load_job(channel, job)
     if state.ran or state.due then jobs[#jobs + 1] = {name = job, ran = state.ran, due = state.due, error = state.error} end
   end
-  return {jobs = jobs, awaited = call('ZCARD', trails.awaited_key(channel)), unread = call('ZCARD', order)}
+  local unread = call('ZCOUNT', order, now - UNREAD_FOR, '+inf')
+  return {jobs = jobs, awaited = call('ZCARD', trails.awaited_key(channel)), unread = unread}
 end
 
 -- bind_nonce: Replies: whether this is the digest of the first body that came with it.
