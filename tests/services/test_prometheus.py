@@ -73,7 +73,7 @@ def prometheus(folder, target_port):
 
 async def keep_busy(fabric):
     while True:
-        await fabric.ask("model", None)
+        await asyncio.gather(*(fabric.ask("model", None) for _ in range(5)))
         await fabric.ask("channel:chat", "hi")
         await record_receipt(fabric._session, "chat", Receipt(fabric.sent[-1].delivery.id, "read"))
 
