@@ -122,7 +122,7 @@ class TwilioChannel(HttpChannel[TwilioSettings]):
         began = _seconds(answer.headers["date"]) - (time.monotonic() - asked) - delivery.tried_ago - _ROUNDING
         since = [found for found in answer.data["messages"] if _seconds(found["date_created"]) >= began]
         for found in since:
-            if found["body"] == delivery.message.plain:
+            if _has_words_of(delivery, found["body"] or ""):
                 return str(found["sid"])
         if since:
             # Twilio can shorten links, replace characters and redact a body.
@@ -172,6 +172,15 @@ class TwilioChannel(HttpChannel[TwilioSettings]):
         sid = self.settings.account_sid
         headers = {"authorization": self.basic_auth(sid, self.settings.auth_token.get_secret_value())}
         return await self.call(method, f"/2010-04-01/Accounts/{sid}{path}", headers=headers, **request)
+
+
+def _has_words_of(delivery: Delivery, body: str) -> bool:
+    text = delivery.message.plain
+    if not (delivery.reply and delivery.reply.url):
+        return body == text
+    # A question's link ends in a new token on each try.
+    link = re.compile(re.escape(delivery.reply.url.rpartition("/")[0]) + r"/\w+")
+    return link.sub("", body) == link.sub("", text)
 
 
 def _seconds(rfc_2822: str) -> float:

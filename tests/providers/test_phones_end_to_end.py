@@ -114,7 +114,7 @@ async def test_a_push_that_never_arrives_times_out_for_review():
 async def test_a_send_whose_answer_is_lost_arrives_once_and_is_still_followed(type_name):
     async with running(type_name) as (provider, run):
         provider.fail_next("hang up")
-        task = await run.fabric.submit("person:p0", Message("Ready"))
+        task = await run.fabric.submit("person:p0", Message(markdown="**Ready**", title="Draft"))
         await run.fabric.advance(120)
         record = await task.result(timeout=1)
         assert len(provider.accepted) == 1
@@ -169,10 +169,12 @@ async def test_a_resent_reply_is_heard_once_and_a_replayed_start_undoes_no_stop(
 
 
 @pytest.mark.parametrize("type_name", SMS)
-async def test_a_question_is_answered_by_sms(type_name):
+async def test_a_question_is_asked_once_despite_a_cut_and_answered_by_sms(type_name):
     async with running(type_name) as (provider, run):
+        provider.fail_next("hang up")
         task = await run.fabric.submit("person:p0", Question("Publish?", choices=["publish", "drop"]))
-        await run.fabric.settle()
-        assert "2. drop" in provider.accepted[0].text
+        await run.fabric.advance(15 * 60)
+        [asked] = provider.accepted
+        assert "2. drop" in asked.text
         await run.post(provider.reply("2", time.time()))
         assert (await task.result(timeout=5)).choice == "drop"
