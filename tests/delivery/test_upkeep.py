@@ -3,7 +3,9 @@
 import asyncio
 import random
 
-from reach_fabric import Message, Receipt
+import pytest
+
+from reach_fabric import Message, Receipt, TaskGone
 from reach_fabric.fabric.delivery.upkeep import Upkeep
 from reach_fabric.fabric.store.upkeep import ChannelStore
 from reach_fabric.protocols.inbound import Inbound, Unreadable
@@ -151,3 +153,17 @@ async def test_the_quota_is_corrected_at_the_start_and_then_each_noon():
         assert (await queue_of(x.fabric, "sms")).quota_left == 9
         await x.fabric.advance(3601)
         assert (await queue_of(x.fabric, "sms")).quota_left == 0
+
+
+async def test_only_a_task_that_awaits_a_receipt_outlasts_its_retention():
+    async with exchange({"limits": {"retention": 600}}, sms=Carrier(receipt_timeout=7200)) as x:
+        arrived, silent = [await x.fabric.ask("person:bo", text) for text in "AB"]
+        await x.report("m1", "delivered")
+        await x.fabric.advance(700)
+        with pytest.raises(TaskGone):
+            await x.status(arrived)
+        await x.fabric.advance(80000)
+        assert await x.status(silent) == "timed_out"
+        await x.fabric.advance(20000)
+        with pytest.raises(TaskGone):
+            await x.status(silent)

@@ -8,6 +8,7 @@
 --   state, reason, at, provider_id, and the try's `follow`, in the form of Following
 
 local FIRST_LOOK, LOOK_EVERY, EARLY_FOR, MOST_UNDER_REVIEW = 600000, 300000, 900000, 10000
+local OVERDUE_FOR = 86400000
 local RANKS = {
   sent = 1, timed_out = 2, duplicate = 3, blocked = 4, failed = 5, delivered = 6, read = 7, clicked = 8, replied = 9,
 }
@@ -71,6 +72,19 @@ local function is_awaited(trail)
   return trail.state == 'delivered' and follow.asks and follow.reads
 end
 
+-- A tree outlasts its retention while any of its deliveries is open, but never past `keep_until`.
+local function keep_tree(keeper, change, kept_until)
+  local root = trees.root(keeper)
+  root.open_trails = (root.open_trails or 0) + change
+  root.keep_until = math.max(root.keep_until or 0, kept_until or 0)
+  if root.open_trails <= 0 then root.open_trails, root.keep_until = nil, nil end
+  save(root)
+end
+
+local function stop_awaiting(keeper, id, channel)
+  if call('ZREM', trails.awaited_key(channel), id) == 1 and keeper then keep_tree(keeper, -1) end
+end
+
 local function advance(keeper, ledger, id, channel, news, reason)
   local trail = ledger.trails[channel]
   local before, state = trail.state, after(trail.state, news)
@@ -85,7 +99,7 @@ local function advance(keeper, ledger, id, channel, news, reason)
   end
   trails.count(channel, state)
   if before == 'sent' and not has_reached(state, 'delivered') then add_failure(keeper, ledger, id, channel, reason) end
-  if trail.follow and not is_awaited(trail) then call('ZREM', trails.awaited_key(channel), id) end
+  if trail.follow and not is_awaited(trail) then stop_awaiting(keeper, id, channel) end
   local overdue = before == 'timed_out' and load_task(review_id(id, channel, trail))
   if overdue then trees.end_review(overdue) end
 end
@@ -119,13 +133,12 @@ local function index(keeper, ledger, id, channel, provider_id)
 end
 
 local function await(keeper, id, channel, trail)
-  local follow, root = trail.follow, trees.root(keeper)
+  local follow = trail.follow
   local ends = trail.at + follow.timeout
-  call('ZADD', trails.awaited_key(channel), follow.asks and math.min(trail.at + FIRST_LOOK, ends) or ends, id)
+  local due = follow.asks and math.min(trail.at + FIRST_LOOK, ends) or ends
+  keep_tree(keeper, call('ZADD', trails.awaited_key(channel), due, id), ends + LOOK_EVERY)
   keeper.awaited_on = keeper.awaited_on or {}
   table.insert(keeper.awaited_on, {channel, id})
-  root.keep_until = math.max(root.keep_until or 0, ends + LOOK_EVERY)
-  save(root)
 end
 
 local function add(keeper, ledger, channel, at, follow)
@@ -198,21 +211,22 @@ end
 -- The provider was asked, or cannot be. Returns the delivery's task if that leaves it for someone to review.
 function trails.look_again(id, channel)
   local trail, keeper, ledger = trails.find(id, channel)
-  local key = trails.awaited_key(channel)
-  call('ZREM', key, id)
-  if not (trail and is_awaited(trail)) then return end
+  if not (trail and is_awaited(trail)) then return stop_awaiting(keeper, id, channel) end
   local follow = trail.follow
   local ends = trail.at + follow.timeout
   if now < ends then
     -- Many messages are never read, so those that have arrived are asked about less and less often.
     local soonest = trail.state == 'sent' and now or now + (now - trail.at) / 2
-    call('ZADD', key, math.min((math.floor(soonest / LOOK_EVERY) + 1) * LOOK_EVERY, ends), id)
+    call('ZADD', trails.awaited_key(channel), math.min((math.floor(soonest / LOOK_EVERY) + 1) * LOOK_EVERY, ends), id)
   elseif trail.state == 'sent' and follow.expects then
     local is_handled = ledger.delivered or follow.waits and not keeper.ended
     advance(keeper, ledger, id, channel, 'timed_out', string.format('no receipt came in %.14g seconds', follow.timeout / 1000))
     if is_handled then return end
     put_under_review(id, channel, trail)
+    keep_tree(keeper, 1, now + OVERDUE_FOR)
     return keeper
+  else
+    stop_awaiting(keeper, id, channel)
   end
 end
 
