@@ -6,7 +6,18 @@ import threading
 import pytest
 import standardwebhooks
 
-from reach_fabric import App, ConfigError, Delivery, Message, Permanent, connect
+from reach_fabric import (
+    Abilities,
+    App,
+    Channel,
+    ConfigError,
+    Delivery,
+    Inbound,
+    Message,
+    Permanent,
+    Polled,
+    connect,
+)
 from tests.servers import http_server, smtp_server
 from tests.support import make_app, until
 from tests.system.processes import finished, kill, pids_of
@@ -184,3 +195,25 @@ asyncio.run(main())
     code, out, err = await finished(sys.executable, "-c", source, cwd=tmp_path, env=environment)
     assert (code, out.strip()) == (0, context.get_node_id()), err
     assert [node["Alive"] for node in ray.nodes()] == [True]
+
+
+async def test_a_channel_is_polled_with_no_public_url(run):
+    app = App(
+        "test", config={"channels": {"box": {"type": "Box"}}, "people": {"ed": {"addresses": {"box": "e"}}}}
+    )
+
+    @app.channel
+    class Box(Channel):
+        abilities = Abilities(replies=True, poll=1)
+
+        async def send(self, delivery): ...
+
+        async def poll(self, cursor):
+            return Polled([] if cursor else [Inbound(id="1", address="e", text="hello")], "1")
+
+    @app.agent(state=list[str], subscribes="channel:box")
+    async def desk(ctx, text: str) -> None:
+        ctx.state.append(text)
+
+    async with run(app) as fabric:
+        assert await until(lambda: fabric.state(desk, "ed")) == ["hello"]
