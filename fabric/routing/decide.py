@@ -195,6 +195,7 @@ def decide_further(case: Case, *, is_copy: bool) -> Send | Hold | None:
     if is_copy:
         note = Note("size", "chosen", "it can carry the whole", options[0].channel)
     else:
-        reason = f"it was not {case.delivery.message.until} in time"
+        until = case.delivery.message.until
+        reason = "it did not arrive" if until == "sent" else f"it was not {until} in time"
         note = Note("escalation", "chosen", reason, options[0].channel)
     return Send(note, options, options[0].channel, case.ledger)

@@ -6,11 +6,27 @@ from reach_fabric.fabric.routing.case import Case
 from reach_fabric.fabric.routing.decide import Hold, Send, decide_further
 from reach_fabric.fabric.routing.desk import Desk, apart
 from reach_fabric.fabric.routing.route import Note, Route, Sending
-from reach_fabric.protocols.content import DeliveryRecord
+from reach_fabric.protocols.content import DeliveryRecord, Message, Question
 from reach_fabric.protocols.outcomes import Permanent
 
 _WHOLE = "ff"
 """Ends the delivery id of the whole, which is another message to a provider."""
+
+
+def goal_of(message: Message) -> str:
+    """Nobody can answer a question that did not arrive, so it is followed until it has."""
+    return "delivered" if isinstance(message, Question) and message.until == "sent" else message.until
+
+
+def may_hear_more(case: Case, channel: str) -> bool:
+    """Whether a report on a send there can still change what is done."""
+    message, profile = case.delivery.message, case.settings.channels.get(channel)
+    if profile is None or goal_of(message) == "sent":
+        return False
+    if message.until == "sent":
+        # Mail confirms nothing, but it bounces.
+        return bool(profile.abilities.receipts or profile.abilities.poll)
+    return profile.abilities.confirms(message.until)
 
 
 def _is_reached(record: DeliveryRecord, until: str) -> bool:
@@ -50,7 +66,7 @@ def _next_step(case: Case, record: DeliveryRecord) -> tuple[Send | Hold | None, 
         else:
             route.owes_whole = False
             route.add(Note("size", "cut", "no channel is left that can carry the whole"), now)
-    if 0 < route.escalates_at <= now and not _is_reached(record, case.delivery.message.until):
+    if 0 < route.escalates_at <= now and not _is_reached(record, goal_of(case.delivery.message)):
         step = decide_further(case, is_copy=False)
         if isinstance(step, Send):
             return step, False
@@ -71,7 +87,9 @@ async def _wait(desk: Desk, case: Case, record: DeliveryRecord, due: int | None)
     route, now = case.route, case.view.now
     with apart(f"receipt:{due}:{route.failures}"):
         timeout = None if due is None else max(due - now, 0) / 1000
-        record, failure = await await_receipt(desk.ctx, record, desk.message.until, timeout, route.failures)
+        record, failure = await await_receipt(
+            desk.ctx, record, goal_of(desk.message), timeout, route.failures
+        )
     if failure:
         case, route.failures = await desk.look(), route.failures + 1
         # A later channel that has it keeps the rest of its time.
@@ -85,7 +103,7 @@ async def _wait(desk: Desk, case: Case, record: DeliveryRecord, due: int | None)
 
 
 async def follow_up(desk: Desk, case: Case, record: DeliveryRecord) -> DeliveryRecord:
-    route, until = case.route, desk.message.until
+    route, until = case.route, goal_of(desk.message)
     if route.sending and not case.view.is_sending:
         desk.take_back(case)
         case = await desk.look()
@@ -113,14 +131,12 @@ async def follow_up(desk: Desk, case: Case, record: DeliveryRecord) -> DeliveryR
             desk.pause(case, step)
         else:
             dues = [due for due in (step and step.due, route.escalates_at) if due and due > now]
-            channels = case.settings.channels
             carriers = _carriers(route)
-            if not dues and not carriers:
+            # A question stays open even then: a report can be wrong, and there are other ways to answer.
+            if not dues and not carriers and desk.message.until != "sent":
                 reasons = "; ".join(f"{channel}: {why}" for channel, why in route.undelivered.items())
                 raise Permanent(f"it was not delivered, and they have no other channel ({reasons})")
-            if not dues and not any(
-                c in channels and channels[c].abilities.confirms(until) for c in carriers
-            ):
+            if not dues and not any(may_hear_more(case, channel) for channel in carriers):
                 route.add(Note("until", "ended", f"no channel that carried it reports it as {until}"), now)
                 break
             if step:

@@ -17,7 +17,7 @@ from reach_fabric.fabric.routing.case import Case, Cases
 from reach_fabric.fabric.routing.decide import Drop, Hold, HurryAhead, Send, Step, decide
 from reach_fabric.fabric.routing.desk import Desk
 from reach_fabric.fabric.routing.digests import Gathering, can_merge, member_record
-from reach_fabric.fabric.routing.follow_up import follow_up
+from reach_fabric.fabric.routing.follow_up import follow_up, may_hear_more
 from reach_fabric.fabric.routing.gates import Gate, pass_gates
 from reach_fabric.fabric.routing.route import Note, Route
 from reach_fabric.fabric.routing.words import stop_blocked_words
@@ -151,7 +151,7 @@ async def _after_sending(desk: Desk, case: Case, record: DeliveryRecord) -> Deli
         route.add(
             Note("size", "cut", "no channel of theirs can carry the whole", sending.channel), case.view.now
         )
-    if not route.owes_whole and desk.message.until == "sent":
+    if not (route.owes_whole or desk.message.until != "sent" or may_hear_more(case, sending.channel)):
         return record.model_copy(update={"decisions": route.decisions()})
     route.sending, route.used, route.failed, route.record = (
         None,

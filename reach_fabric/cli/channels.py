@@ -80,14 +80,14 @@ def _known(typed: str, names: list[str]) -> str:
 
 
 async def _row(fabric: "Fabric", name: str, queue: "QueueOverview") -> dict[str, Any]:
-    from reach_fabric.cli.status import _state_of
+    from reach_fabric.cli.status import state_of
     from reach_fabric.fabric.store.upkeep import ChannelStore
 
     health = (await fabric.health()).get(queue.address)
     standing = await ChannelStore(fabric._session.store, name).standing()
     return {
         "channel": name,
-        "state": _state_of(queue),
+        "state": state_of(queue),
         "success_rate": health and health.success_rate,
         "latency": health and health.latency,
         "quota_left": queue.quota_left,

@@ -57,7 +57,7 @@ def _show_task(status: Status) -> None:
         out.print("  kept for review")
 
 
-def _state_of(queue: QueueOverview) -> str:
+def state_of(queue: QueueOverview) -> str:
     if queue.paused or queue.tripped:
         return "paused" if queue.paused else "breaker open"
     if queue.quota_left == 0 or (queue.wait and (queue.throttled or not queue.up)):
@@ -78,7 +78,7 @@ def show_queues(overview: Overview, health: HealthTable) -> None:
         known = health.get(queue.address)
         table.add_row(
             queue.address,
-            _state_of(queue),
+            state_of(queue),
             _actors_of(queue),
             *(f"{count:,}" for count in (queue.open, queue.ready, queue.running, queue.waiting)),
             f"{known.success_rate:.0%}" if known and known.success_rate is not None else "-",

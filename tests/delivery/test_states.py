@@ -95,6 +95,24 @@ async def test_a_failure_receipt_moves_a_waiting_message_on_until_no_channel_is_
         assert not (await fabric.people.get("ann")).suppressed
 
 
+@pytest.mark.parametrize("waiting", [1000, 0], ids=["in memory", "parked"])
+@pytest.mark.parametrize("abilities", [{}, {"receipts": [], "poll": 60}], ids=["receipts", "bounces only"])
+async def test_a_question_that_did_not_arrive_goes_on_the_next_channel_and_stays_open(abilities, waiting):
+    sms, mail = Carrier("poll", **abilities), Carrier()
+    async with exchange(FALLING_BACK | {"limits": {"waiting": waiting}}, sms=sms, mail=mail) as x:
+        task = await x.fabric.submit("person:ann", Question("Ship it?", choices=["yes", "no"]))
+        await x.fabric.ask("person:ann", "It holds up no other mail")
+        for channel in ("sms", "mail"):
+            await x.report("m1", "failed", channel=channel)
+            await x.fabric.settle()
+            await x.fabric.restart()
+        await x.fabric.advance(3600)
+        assert [len(sms.sent), len(mail.sent)] == [2, 1]
+        (question,) = await x.fabric.replies.open("ann")
+        await x.fabric.replies.answer("ann", question.code, "yes")
+        assert (await task.result(timeout=5)).choice == "yes"
+
+
 async def test_a_late_failure_leaves_the_next_channel_its_time():
     sms, mail, chat = Carrier(), Carrier(), Carrier()
     async with exchange(sms=sms, mail=mail, chat=chat) as x:
