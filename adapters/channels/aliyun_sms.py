@@ -15,7 +15,6 @@ from reach_fabric.adapters.channels.phones import (
     Number,
     PhoneSettings,
     check_number,
-    recipient,
     require_settled,
 )
 from reach_fabric.adapters.http.answer import HttpAnswer
@@ -101,6 +100,10 @@ class AliyunSmsChannel(HttpChannel[AliyunSmsSettings]):
         replies = settings.callback_token is not None and not settings.international
         return cls.abilities.changed_by(Abilities(size=size, replies=replies))
 
+    @classmethod
+    def check_address(cls, address: str) -> None:
+        check_number(address)
+
     def code_of(self, answer: HttpAnswer) -> object:
         return answer.data.get("Code")
 
@@ -109,7 +112,7 @@ class AliyunSmsChannel(HttpChannel[AliyunSmsSettings]):
         return self._free_text is None or self._filled(delivery) is not None
 
     async def send(self, delivery: Delivery) -> str | None:
-        number = self._number(recipient(delivery, self.settings, check_number))
+        number = self._number(self.recipient(delivery))
         if (filled := self._filled(delivery)) is None:
             raise SendFailed(
                 "permanent",
@@ -126,7 +129,7 @@ class AliyunSmsChannel(HttpChannel[AliyunSmsSettings]):
     async def look_up(self, delivery: Delivery) -> bool:
         now = datetime.now(UTC)
         began = now - timedelta(seconds=delivery.tried_ago or 0)
-        address = recipient(delivery, self.settings, check_number)
+        address = self.recipient(delivery)
         if await self._record(delivery.id, address, began):
             return True
         require_settled(delivery)

@@ -5,10 +5,11 @@ import unicodedata
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 from pydantic_core import from_json
 
 from reach_fabric.adapters.channels.phones import OLDEST_REPLY
+from reach_fabric.adapters.http.posted import Posted
 from reach_fabric.protocols.channel import Event, Receipt
 from reach_fabric.protocols.inbound import Inbound, Unreadable, require_fresh
 from reach_fabric.protocols.wording import clip, explain
@@ -20,18 +21,14 @@ _OPT_OUTS = frozenset({"R", "T", "TD", "退订", "拒收"})
 _REFUSALS = frozenset({"MOBILE_IN_BLACK", "USER_REJECT", "isv.MOBILE_NUMBER_ILLEGAL"})
 
 
-class _Pushed(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
-
-
-class _Report(_Pushed):
+class _Report(Posted):
     success: bool
     biz_id: str = Field(min_length=1)
     out_id: str | None = None
     err_code: str | None = None
 
 
-class _Reply(_Pushed):
+class _Reply(Posted):
     phone_number: str = Field(min_length=1)
     content: str
     sequence_id: str = Field(min_length=1)

@@ -14,7 +14,6 @@ from reach_fabric.adapters.channels.phones import (
     PhoneSettings,
     apple_headers,
     load_private_key,
-    recipient,
     signed_jwt,
 )
 from reach_fabric.adapters.http.answer import HttpAnswer
@@ -102,7 +101,7 @@ class ApnsChannel(HttpChannel[ApnsSettings]):
         return len(json_bytes(_payload(delivery))) <= _PAYLOAD
 
     async def send(self, delivery: Delivery) -> str:
-        device = _device_token(recipient(delivery, self.settings, _device_token))
+        device = _device_token(self.recipient(delivery))
         apns_id = str(uuid.UUID(bytes=hashlib.sha256(delivery.id.encode()).digest()[:16]))
         headers = apple_headers(delivery, self.settings.time_to_live)
         headers |= {"apns-topic": self.settings.topic, "apns-id": apns_id}

@@ -71,10 +71,9 @@ class DiscordSettings(HttpSettings):
 
     @field_validator("to", mode="before")
     @classmethod
-    def _check_to(cls, to: object) -> str:
+    def _name_a_channel(cls, to: object) -> str:
         """A bare number here is a channel's, where in a person's address it is their own."""
-        DiscordChannel.check_address(address := f"channel/{to}" if str(to).isdecimal() else str(to))
-        return address
+        return f"channel/{to}" if str(to).isdecimal() else str(to)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -16,7 +16,6 @@ from reach_fabric.adapters.channels.phones import (
     apple_headers,
     collapse_id,
     load_private_key,
-    recipient,
     signed_jwt,
 )
 from reach_fabric.adapters.http.answer import HttpAnswer
@@ -136,7 +135,7 @@ class FcmChannel(HttpChannel[FcmSettings]):
         lifetime = int(self.settings.time_to_live)
         # On each platform, a repeat takes the place of the notification that has the same tag.
         message = {
-            **_target(recipient(delivery, self.settings, _target)),
+            **_target(self.recipient(delivery)),
             "notification": shown.alert,
             "data": shown.data,
             "android": {

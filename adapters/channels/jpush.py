@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field
 from pydantic_core import from_json
 
-from reach_fabric.adapters.channels.phones import Notification, PhoneSettings, collapse_id, recipient
+from reach_fabric.adapters.channels.phones import Notification, PhoneSettings, collapse_id
 from reach_fabric.adapters.http.answer import HttpAnswer
 from reach_fabric.adapters.http.channel import Codes, HttpChannel
 from reach_fabric.adapters.http.encoding import json_bytes
@@ -83,7 +83,7 @@ class JPushChannel(HttpChannel[JPushSettings]):
             return self._cids.pop()
 
     async def send(self, delivery: Delivery) -> str:
-        address = recipient(delivery, self.settings, _audience)
+        address = self.recipient(delivery)
         push = {
             "platform": ["android", "ios"],
             "audience": _audience(address),

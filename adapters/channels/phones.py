@@ -1,8 +1,7 @@
-"""What the channels to one phone share: whom a send is for, and what a push notification shows."""
+"""What the channels to one phone share: numbers, keys, and what a push notification shows."""
 
 import hashlib
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -70,16 +69,6 @@ def signed_jwt(pem: SecretStr, algorithm: str, header: dict[str, Any], claims: d
 class PhoneSettings(HttpSettings):
     to: Text | None = None
     """Who gets what is sent straight to `channel:NAME`."""
-
-
-def recipient(delivery: Delivery, settings: PhoneSettings, check: Callable[[str], object]) -> str:
-    if not (address := delivery.address or settings.to):
-        raise SendFailed("permanent", "a message sent straight to this channel needs the setting `to`")
-    try:
-        check(address)
-    except ValueError as error:
-        raise SendFailed("permanent", f"the address {error}") from None
-    return address
 
 
 def require_settled(delivery: Delivery) -> None:

@@ -85,6 +85,11 @@ def _entries_for_unused(config: Config, own: _Adapters) -> dict[str, ChannelConf
 def _plan(name: str, entry: ChannelConfig, own: _Adapters, origin: str) -> ChannelPlan:
     adapter = adapter_for(name, entry, own, origin)
     settings = validate_section(adapter.Settings, entry.settings, origin, ("channels", name))
+    if isinstance(to := getattr(settings, "to", None), str):
+        try:
+            adapter.check_address(to)
+        except ValueError as error:
+            raise config_fault(origin, ("channels", name, "to"), str(error)) from None
     return ChannelPlan(name, adapter, settings)
 
 

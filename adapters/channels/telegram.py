@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from pydantic import SecretStr, field_validator
+from pydantic import Field, SecretStr, field_validator
 
 from reach_fabric.adapters.http.answer import HttpAnswer, dig, text_at
 from reach_fabric.adapters.http.channel import HttpChannel, Verdict
@@ -68,7 +68,7 @@ def _escaped(text: str) -> str:
 
 class TelegramSettings(HttpSettings):
     token: Credential
-    to: str | None = None
+    to: str | None = Field(default=None, coerce_numbers_to_str=True)
     secret_token: Credential | None = None
     """As given to `setWebhook`."""
     base_url: BaseUrl = "https://api.telegram.org"
@@ -81,12 +81,6 @@ class TelegramSettings(HttpSettings):
         if not re.fullmatch(r"\d+:[\w-]+", token.get_secret_value()):
             raise ValueError("must be as BotFather gives it: a number, a colon and a key")
         return token
-
-    @field_validator("to", mode="before")
-    @classmethod
-    def _check_to(cls, to: object) -> str:
-        TelegramChannel.check_address(str(to))
-        return str(to)
 
     def secret_texts(self) -> Iterator[str]:
         yield from super().secret_texts()

@@ -17,7 +17,6 @@ from reach_fabric.adapters.channels.phones import (
     Number,
     PhoneSettings,
     check_number,
-    recipient,
     require_settled,
 )
 from reach_fabric.adapters.http.answer import HttpAnswer
@@ -91,6 +90,10 @@ class TwilioChannel(HttpChannel[TwilioSettings]):
         is_a_name = not (settings.is_service or settings.sender.lstrip("+").isdecimal())
         return cls.abilities.changed_by(Abilities(replies=not is_a_name))
 
+    @classmethod
+    def check_address(cls, address: str) -> None:
+        check_number(address)
+
     def code_of(self, answer: HttpAnswer) -> object:
         return answer.data.get("code")
 
@@ -100,7 +103,7 @@ class TwilioChannel(HttpChannel[TwilioSettings]):
     async def send(self, delivery: Delivery) -> str:
         settings = self.settings
         form = {
-            "To": recipient(delivery, settings, check_number),
+            "To": self.recipient(delivery),
             "MessagingServiceSid" if settings.is_service else "From": settings.sender,
             "Body": delivery.message.plain,
         }
@@ -116,7 +119,7 @@ class TwilioChannel(HttpChannel[TwilioSettings]):
         if delivery.tried_ago is None:
             raise SendFailed("transient", "the time of the try is not known")
         asked = time.monotonic()
-        query = {"To": recipient(delivery, self.settings, check_number), "PageSize": _PAGE}
+        query = {"To": self.recipient(delivery), "PageSize": _PAGE}
         answer = await self._call("GET", "/Messages.json", query=query)
         # By Twilio's own clock, which ours may differ from.
         began = _seconds(answer.headers["date"]) - (time.monotonic() - asked) - delivery.tried_ago - _ROUNDING

@@ -102,7 +102,7 @@ class WebhookChannel(HttpChannel[WebhookSettings]):
         return data | {name: value for name, value in extras.items() if value}
 
     async def parse(self, callback: Callback) -> list[Event]:
-        return [read_event(callback.headers["webhook-id"], callback.body)]
+        return [read_event(callback)]
 
     async def verify(self, callback: Callback) -> None:
         """The receiver posts back, signed with the same secret."""

@@ -40,17 +40,9 @@ class HttpClient:
         # Connecting must time out first, or a request that never left would count as `unknown`.
         self._extensions = {"timeout": {"connect": settings.timeout / 2, "pool": settings.timeout / 2}}
         self._parse_url = functools.lru_cache(maxsize=64)(httpx.URL)
-        # The channel's `concurrency` already bounds the connections.
-        limits = httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_HTTP2 if http2 else _IDLE_SECONDS)
         self._http2 = http2
-        self._transport: httpx.AsyncBaseTransport
-        if http2:
-            _hide_headers_from_logs()
-            self._transport = httpx.AsyncHTTPTransport(
-                verify=_tls(http2), http1=False, http2=True, limits=limits
-            )
-        else:
-            self._transport = AiohttpTransport(verify=_tls(http2), limits=limits)
+        self._transport = _new_transport(http2)
+        self._retired: set[asyncio.Task[None]] = set()
 
     async def request(
         self,
@@ -107,23 +99,34 @@ class HttpClient:
             span.end()
 
     async def _exchange(self, request: httpx.Request) -> HttpAnswer:
-        response = None
+        transport, response = self._transport, None
         received = bytearray()
         try:
             async with asyncio.timeout(self._settings.timeout):
-                response = await self._transport.handle_async_request(request)
+                response = await transport.handle_async_request(request)
                 await _read_start(response, received)
         except Exception as error:
             # Once the status is in, it stands, whatever becomes of the body.
             if response is None:
                 failure = self._classify(error)
+            if self._http2 and isinstance(error, TimeoutError) and transport is self._transport:
+                self._reconnect()
         if response is None:
             # Raised out here so that it has no `__context__`: the library's error may quote the URL.
             raise failure
         return HttpAnswer(response.status_code, response.headers, bytes(received[:MAX_BODY]))
 
     async def aclose(self) -> None:
+        for task in self._retired:
+            task.cancel()
+        await asyncio.gather(*self._retired, return_exceptions=True)
         await self._transport.aclose()
+
+    def _reconnect(self) -> None:
+        """httpx keeps an HTTP/2 connection that has gone silent, and every later request would share it."""
+        old, self._transport = self._transport, _new_transport(self._http2)
+        self._retired.add(task := asyncio.create_task(_close_after(self._settings.timeout, old)))
+        task.add_done_callback(self._retired.discard)
 
     def _classify(self, error: Exception) -> SendFailed:
         if self._http2 and isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout):
@@ -145,6 +148,23 @@ class HttpClient:
             case TimeoutError():
                 return SendFailed("unknown", f"no answer within {self._settings.timeout:g} s of the request")
         return SendFailed("unknown", f"no valid answer followed the request ({type(cause).__name__})")
+
+
+def _new_transport(http2: bool) -> httpx.AsyncBaseTransport:
+    # The channel's `concurrency` already bounds the connections.
+    limits = httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_HTTP2 if http2 else _IDLE_SECONDS)
+    if not http2:
+        return AiohttpTransport(verify=_tls(http2), limits=limits)
+    _hide_headers_from_logs()
+    return httpx.AsyncHTTPTransport(verify=_tls(http2), http1=False, http2=True, limits=limits)
+
+
+async def _close_after(seconds: float, transport: httpx.AsyncBaseTransport) -> None:
+    """By then its other requests have ended."""
+    try:
+        await asyncio.sleep(seconds)
+    finally:
+        await transport.aclose()
 
 
 def _tls(http2: bool) -> ssl.SSLContext:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 
 from reach_fabric.fabric.content.footer import links_of, note_of_left_out, ways_to_answer
@@ -14,11 +15,13 @@ from reach_fabric.protocols.markup.markdown import LONGEST
 from reach_fabric.protocols.markup.outline import Block, Outline, Run
 from reach_fabric.protocols.markup.text import LOOK_AHEAD
 from reach_fabric.protocols.markup.versions import Versions
-from reach_fabric.protocols.measure import fits, length_of, most_characters
+from reach_fabric.protocols.measure import fits, most_characters
 
 _UNITS = {"characters": "characters", "bytes": "bytes", "utf16": "UTF-16 units", "sms": "SMS segments"}
 _ROOM_FOR_A_CODE = "W" * 6
 _ROOM_FOR_A_LINK = "/a/" + "w" * 26
+
+Bodies = dict[Format, str]
 
 
 class Unfit(ValueError):
@@ -33,58 +36,25 @@ class Shortfall:
 
 
 def prepare(
-    delivery: Delivery, channel: str, abilities: Abilities, accepts: Callable[[Delivery], bool] | None = None
+    delivery: Delivery,
+    channel: str,
+    abilities: Abilities,
+    accepts: Callable[[Delivery], bool] = lambda _: True,
 ) -> Delivery:
     """What the adapter sends. `text` is always set, and so is each format that the channel shows.
 
     A format is None if it would add nothing to a bare text, or be too long where another is not.
     `accepts` is the adapter's own measure, which knows what its markup and its envelope add.
     """
-    prepared = _within(delivery, channel, abilities)
-    if accepts is None or accepts(prepared):
-        return prepared
-    longest = max(length_of(getattr(prepared.message, name) or "", abilities.unit) for name in LAYOUTS)
-    # A title that leaves no room joins the body, where it can be cut.
-    titles = [abilities.title, *([False] if prepared.message.title else [])]
-    for title in titles:
-        room = longest + (0 if title else length_of(prepared.message.title or "", abilities.unit))
-        if best := _longest_accepted(
-            delivery, channel, abilities.model_copy(update={"title": title}), room, accepts
-        ):
-            return best
-    raise Unfit("what may not be cut leaves no room for its text within the provider's limit")
-
-
-def _longest_accepted(
-    delivery: Delivery, channel: str, abilities: Abilities, high: int, accepts: Callable[[Delivery], bool]
-) -> Delivery | None:
-    """It stops within a hundredth of the best size, since each try is a whole cut."""
-    low, high, best = 1, min(high, abilities.size or high), None
-    while low <= high and not (best and high - low < high // 100):
-        size = (low + high) // 2
-        try:
-            candidate = _within(delivery, channel, abilities.model_copy(update={"size": size}))
-        except Unfit:
-            low = size + 1
-            continue
-        if accepts(candidate):
-            low, best = size + 1, candidate
-        else:
-            high = size - 1
-    return best
-
-
-def _within(delivery: Delivery, channel: str, abilities: Abilities) -> Delivery:
-    if _is_bare_text(delivery.message, abilities):
+    if _is_bare_text(delivery.message, abilities) and accepts(delivery):
         return delivery
-    draft = _Draft(delivery, channel, abilities)
-    whole = draft.whole(abilities.formats)
-    bodies = whole or draft.cut(abilities.formats)
-    if "text" not in bodies:
-        bodies = bodies | (draft.whole(["text"]) or draft.cut(["text"]))
-    fields: dict[str, object] = {name: bodies.get(name) for name in LAYOUTS}
-    message = draft.message.model_copy(update=fields | {"attachments": draft.carried, "title": draft.title})
-    return delivery.model_copy(update={"message": message, "cut": not whole or bool(draft.left_out)})
+    try:
+        return _Draft(delivery, channel, abilities).ready(accepts)
+    except Unfit:
+        if not (abilities.title and delivery.message.title):
+            raise
+    # A title that leaves no room joins the body, where it can be cut.
+    return _Draft(delivery, channel, abilities.model_copy(update={"title": False})).ready(accepts)
 
 
 def shortfall(
@@ -122,6 +92,8 @@ def _is_bare_text(message: Message, abilities: Abilities) -> bool:
 
 
 def _limit(abilities: Abilities) -> str:
+    if abilities.size is None:
+        return "the provider's limit"
     return f"the channel's limit of {abilities.size:,} {_UNITS[abilities.unit]}"
 
 
@@ -130,7 +102,7 @@ class _Draft:
         self.message = message = variant_for(delivery.message, channel, delivery.language)
         if message.template:
             raise Unfit(f"the template {message.template!r} can no longer be filled in")
-        self._abilities, self._whole_on = abilities, delivery.whole_on
+        self._delivery, self._abilities = delivery, abilities
         self._phrases = phrases = phrases_in(message.language or delivery.language)
         self.title = message.title if abilities.title else None
         self._heading = [] if abilities.title else heading(message.title)
@@ -138,7 +110,34 @@ class _Draft:
         self._links = [*links_of(message), *note_of_left_out(self.left_out, phrases)]
         self._answering = ways_to_answer(message, delivery.reply, phrases)
 
-    def whole(self, formats: Sequence[Format]) -> dict[Format, str]:
+    def ready(self, accepts: Callable[[Delivery], bool]) -> Delivery:
+        formats = self._abilities.formats
+        if whole := self.whole(formats):
+            # All of it as text is better than part of it with its styles.
+            text: Bodies = {name: body for name, body in whole.items() if name == "text"}
+            for bodies in filter(None, (whole, text)):
+                if accepts(delivery := self._carrying(bodies, is_cut=False)):
+                    return delivery
+        if self._is_only_words() and "text" in formats:
+            formats = ("text",)
+        bodies = self.cut(formats, lambda bodies: accepts(self._carrying(bodies, is_cut=True)))
+        return self._carrying(bodies, is_cut=True)
+
+    def _is_only_words(self) -> bool:
+        additions = self._heading or self._links or self._answering
+        return not (additions or self.message.markdown or self.message.html)
+
+    def _carrying(self, bodies: Bodies, *, is_cut: bool) -> Delivery:
+        fields: dict[str, object] = {name: bodies.get(name) for name in LAYOUTS}
+        fields |= {"text": bodies.get("text") or self._text, "title": self.title}
+        message = self.message.model_copy(update=fields | {"attachments": self.carried})
+        return self._delivery.model_copy(update={"message": message, "cut": is_cut or bool(self.left_out)})
+
+    @cached_property
+    def _text(self) -> str:
+        return (self.whole(["text"]) or self.cut(["text"]))["text"]
+
+    def whole(self, formats: Sequence[Format]) -> Bodies:
         """Those of the formats in which all of it fits."""
         footer, body = self._links + self._answering, self.message.versions
         if body.is_huge_text and ("text" in formats or 0 < most_characters(self._abilities) <= LONGEST):
@@ -146,35 +145,61 @@ class _Draft:
         bodies = {name: LAYOUTS[name](self._heading, body, []).whole(footer) for name in formats}
         return {name: body for name, body in bodies.items() if fits(body, self._abilities)}
 
-    def cut(self, formats: Sequence[Format]) -> dict[Format, str]:
+    def cut(self, formats: Sequence[Format], accepts: Callable[[Bodies], bool] = bool) -> Bodies:
         """Links are kept if they leave room for some of the body. The ways to answer always are."""
-        phrases, body = self._phrases, self.message.versions
+        phrases, body, whole_on = self._phrases, self.message.versions, self._delivery.whole_on
+        most = most_characters(self._abilities) or LONGEST
         if body.is_huge_text:
-            body = Versions(body.as_text().lstrip()[: most_characters(self._abilities) + LOOK_AHEAD])
-        notices = [phrases.whole_on.format(self._whole_on), phrases.cut] if self._whole_on else [phrases.cut]
+            body = Versions(body.as_text().lstrip()[: most + LOOK_AHEAD])
+        notices = [phrases.whole_on.format(whole_on), phrases.cut] if whole_on else [phrases.cut]
         for (cuttable, kept), notice in product([([], self._links), (self._links, [])], notices):
             footer = [Block([Run(notice)]), *kept, *self._answering]
-            bodies = {
-                name: self._longest(LAYOUTS[name](self._heading, body, cuttable), footer) for name in formats
-            }
-            if any(bodies.values()):
-                return {name: body for name, body in bodies.items() if body}
+            cuts = {name: _Cut(LAYOUTS[name](self._heading, body, cuttable), footer) for name in formats}
+            if bodies := self._longest(cuts, most, accepts):
+                return bodies
         what = "its choices and the ways to answer leave" if self._answering else "a notice of the cut leaves"
         raise Unfit(f"{what} no room for its text within {_limit(self._abilities)}")
 
-    def _longest(self, layout: TextLayout, footer: Outline) -> str:
-        """The longest beginning that fits, with the footer. Nothing if none of the body does."""
-        ending, best = layout.write(footer), ""
-        low, high = 1, most_characters(self._abilities)
-        while low <= high:
-            length = (low + high) // 2
-            start = layout.beginning(length)
-            candidate = start and layout.join(start, ending)
-            if fits(candidate, self._abilities):
-                low, best = length + 1, candidate or best
-            else:
-                high = length - 1
-        return best
+    def _longest(self, cuts: dict[Format, "_Cut"], most: int, accepts: Callable[[Bodies], bool]) -> Bodies:
+        """The longest beginnings that fit. Nothing if none of the body does."""
+        lengths = {name: cut.longest(self._abilities, most) for name, cut in cuts.items()}
+
+        def at(length: int) -> Bodies:
+            bodies = {name: cut.at(min(length, lengths[name])) for name, cut in cuts.items()}
+            return {name: body for name, body in bodies.items() if body and fits(body, self._abilities)}
+
+        def is_accepted(length: int) -> bool:
+            bodies = at(length)
+            return not bodies or accepts(bodies)
+
+        longest = max(lengths.values())
+        return at(longest if is_accepted(longest) else _greatest(longest - 1, is_accepted))
+
+
+class _Cut:
+    """A body's beginning in one format, with a footer."""
+
+    def __init__(self, layout: TextLayout, footer: Outline) -> None:
+        self._layout, self._ending = layout, layout.write(footer)
+
+    def at(self, length: int) -> str:
+        start = self._layout.beginning(length) if length else ""
+        return start and self._layout.join(start, self._ending)
+
+    def longest(self, abilities: Abilities, most: int) -> int:
+        return most if abilities.size is None else _greatest(most, lambda n: fits(self.at(n), abilities))
+
+
+def _greatest(high: int, holds: Callable[[int], bool]) -> int:
+    """The greatest length up to `high` that was seen to hold, or 0. It may fall a thousandth short."""
+    best = 0
+    while high - best > best // 1000:
+        length = (best + high + 1) // 2
+        if holds(length):
+            best = length
+        else:
+            high = length - 1
+    return best
 
 
 def _share_room(files: tuple[Attachment, ...], room: int) -> tuple[tuple[Attachment, ...], list[Attachment]]:

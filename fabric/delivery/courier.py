@@ -52,7 +52,6 @@ class Courier:
         self._terms = self._safeguards | ({"arrives": True} if abilities.success == "delivered" else {})
         self._is_followed = bool(abilities.receipts or abilities.poll or channel.defines("status"))
         self._issues_keys, self._calls_back = channel.defines("issue_key"), channel.defines("verify")
-        self._fits = channel.fits if channel.defines("fits") else None
         self._signer = LinkSigner() if abilities.unsubscribe else None
 
     async def send(self, ctx: Context, delivery: Delivery, has_fallback: bool) -> DeliveryRecord:
@@ -239,7 +238,7 @@ class Courier:
 
     def _prepare(self, delivery: Delivery) -> Delivery:
         try:
-            return prepare(delivery, self._channel.name, self.abilities, self._fits)
+            return prepare(delivery, self._channel.name, self.abilities, self._channel.fits)
         except Unfit as error:
             raise SendFailed("permanent", str(error)) from None
 

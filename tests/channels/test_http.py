@@ -13,7 +13,7 @@ from reach_fabric import Message, Question, Reply, SendFailed
 from reach_fabric.adapter_kit import BaseUrl, Credential, HttpChannel, HttpSettings, Token, json_bytes
 from reach_fabric.adapters.http import client
 from reach_fabric.fabric.content.prepare import Unfit
-from reach_fabric.testing.contract import ChannelContract, Response, StandIn
+from reach_fabric.testing.contract import ChannelContract, Response, StandIn, wire
 
 LIMIT = 500
 
@@ -122,6 +122,28 @@ async def test_each_request_is_one_span_with_no_path(gate, monkeypatch):
         "server.address": "127.0.0.1",
         "http.response.status_code": 200,
     }
+
+
+async def test_an_http2_connection_that_went_silent_is_not_used_again(gate, monkeypatch):
+    await gate.send()
+    receive, heard = wire._Http2.data_received, []
+
+    def deaf_on_the_first_connection(connection, data):
+        heard.append(connection)
+        if connection is heard[0]:
+            gate.fell_silent.set()
+        else:
+            receive(connection, data)
+
+    monkeypatch.setattr(wire._Http2, "data_received", deaf_on_the_first_connection)
+    sending = asyncio.create_task(gate.send())
+    await gate.fell_silent.wait()
+    loop = asyncio.get_running_loop()
+    monkeypatch.setattr(loop, "time", lambda clock=loop.time: clock() + gate.channel.settings.timeout)
+    with pytest.raises(SendFailed, match="no answer"):
+        await sending
+    await gate.send()
+    assert len(gate.accepted) == 2
 
 
 async def test_a_header_of_two_lines_is_never_sent(gate):

@@ -73,6 +73,7 @@ def test_a_package_adds_a_type_that_is_loaded_only_when_used(tmp_path, monkeypat
         ({"channels": {"mail": {"type": "smpt"}}}, "channels.mail.type: .* Did you mean 'smtp'"),
         ({"channels": {"mail": MAIL | {"pasword": "hunter2"}}}, "mail.pasword: .* Did you mean 'password'"),
         ({"channels": {"mail": MAIL | {"password": ["hunter2"]}}}, "channels.mail: password: "),
+        ({"channels": {"chat": {"type": "slack", "token": "t", "to": "ops"}}}, "chat.to: must be a member's"),
         ({"own": {"Pager": Pager}}, "channels.Pager: token: Field required"),
         ({"own": {"mail": Bell}, "channels": {"mail": MAIL}}, "would go unused"),
         ({"own": {"mute": Channel}}, "defines `send`"),

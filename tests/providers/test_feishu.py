@@ -130,7 +130,18 @@ async def test_each_kind_of_address_works_and_has_buttons_if_a_press_can_be_matc
     ]
 
 
+async def test_an_answer_is_private_by_default_and_after_a_private_message(app):
+    [in_group] = await app.channel.parse(app.reply("help", time.time(), chat_type="group"))
+    [direct] = await app.channel.parse(app.reply("my salary?", time.time()))
+    await app.send(thread=in_group.reply_to)
+    app.open_channel({**app.settings(), "answer_in_groups": True})
+    # The engine keeps a person's latest thread, and would keep the group's if this named none.
+    await app.send(thread=direct.reply_to or in_group.reply_to)
+    assert [accepted.thread for accepted in app.accepted] == [None, None]
+
+
 async def test_an_answer_goes_to_the_group_that_asked_unless_it_is_a_question_or_cannot(app):
+    app.open_channel({**app.settings(), "answer_in_groups": True})
     [asked] = await app.channel.parse(app.reply("help", time.time(), chat_type="group"))
     await app.send("Here you are", thread=asked.reply_to)
     await app.send(QUESTION, reply=REPLY, thread=asked.reply_to)

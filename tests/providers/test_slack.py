@@ -237,7 +237,7 @@ async def test_a_probe_checks_the_token_and_sends_nothing(slack):
 
 
 @pytest.mark.parametrize(
-    "entry", [{}, {"token": "t", "url": "https://a.example"}, {"token": "t", "to": "general"}]
+    "entry", [{}, {"token": "t", "url": "https://a.example"}, {"url": "https://a.example", "to": "C024"}]
 )
 def test_settings_that_cannot_work_are_refused(entry):
     with pytest.raises(ValidationError):

@@ -114,7 +114,7 @@ async def test_a_long_text_goes_as_markdown_unless_it_mentions_everyone(robot):
 
 async def test_nothing_is_left_for_wecom_to_cut(app):
     await app.send("<a" * 1024)
-    assert re.search(r"Cut to fit.*\sref [0-9a-f]{10}\s*\Z", app.accepted[0].text)
+    assert re.search(r"Cut to fit.*\s+ref [0-9a-f]{10}\s*\Z", app.accepted[0].text)
 
 
 async def test_the_same_words_twice_are_not_dropped(app):

@@ -96,7 +96,7 @@ async def test_a_bad_mention_fails_with_its_reason():
 
 
 async def test_feishu_answers_in_the_group_that_asked():
-    async with live(feishu.Application()) as site:
+    async with live(feishu.Application(), answer_in_groups=True) as site:
         await site.post(site.provider.reply("help", time.time(), chat_type="group", message_id="om_asked"))
         await until(lambda: site.provider.accepted)
         assert site.provider.accepted[0].thread == "om_asked"

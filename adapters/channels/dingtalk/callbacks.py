@@ -4,7 +4,7 @@ from pydantic import ConfigDict
 from pydantic.alias_generators import to_camel
 
 from reach_fabric.adapters.channels.dingtalk.api import signature
-from reach_fabric.adapters.channels.workchat.posted import Posted
+from reach_fabric.adapters.http.posted import Posted
 from reach_fabric.protocols.inbound import Callback, Inbound, require_fresh, require_match
 
 

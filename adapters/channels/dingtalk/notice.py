@@ -9,7 +9,7 @@ from reach_fabric.adapters.channels.dingtalk import callbacks
 from reach_fabric.adapters.channels.dingtalk.api import DingTalkApi
 from reach_fabric.adapters.channels.dingtalk.content import content_of
 from reach_fabric.adapters.channels.workchat.endings import reference_of
-from reach_fabric.adapters.channels.workchat.people import checked_id, recipient_of
+from reach_fabric.adapters.channels.workchat.people import checked_id
 from reach_fabric.adapters.http.encoding import json_bytes
 from reach_fabric.adapters.http.settings import BaseUrl, Credential, HttpSettings
 from reach_fabric.adapters.http.tokens import Token
@@ -68,7 +68,7 @@ class DingTalkNotice(DingTalkApi[NoticeSettings]):
         return Token(answer.data["access_token"], lifetime=answer.data.get("expires_in", 7200))
 
     async def send(self, delivery: Delivery) -> str | None:
-        user = recipient_of(delivery, self.settings.to)
+        user = self.recipient(delivery)
         body = {"agent_id": self.settings.agent_id, "userid_list": user, "msg": _message(delivery)}
         task = (await self.call("POST", f"{_NOTICES}/asyncsend_v2", json=body)).data.get("task_id")
         return None if task is None else str(task)

@@ -7,9 +7,9 @@ from urllib.parse import quote
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from reach_fabric.adapters.channels.feishu.api import FeishuApi
-from reach_fabric.adapters.channels.feishu.callbacks import Callbacks
+from reach_fabric.adapters.channels.feishu.callbacks import DIRECT, Callbacks
 from reach_fabric.adapters.channels.feishu.content import card_of, needs_a_card, text_of
-from reach_fabric.adapters.channels.workchat.people import checked_id, recipient_of
+from reach_fabric.adapters.channels.workchat.people import checked_id
 from reach_fabric.adapters.http.answer import HttpAnswer
 from reach_fabric.adapters.http.encoding import json_bytes
 from reach_fabric.adapters.http.settings import BaseUrl, Credential, HttpSettings
@@ -35,6 +35,8 @@ class AppSettings(HttpSettings):
     encrypt_key: Credential | None = None
     id_type: Annotated[Literal["open_id", "union_id", "user_id"], BeforeValidator(fold_case)] = "open_id"
     """The id by which someone who writes or presses is looked up."""
+    answer_in_groups: bool = False
+    """An answer follows the person's latest message, so one to a private message could reach a group."""
     base_url: BaseUrl = "https://open.feishu.cn"
     rate: Window | None = Window(amount=1000, per=60)
     # No second can hold more than 50.
@@ -117,11 +119,11 @@ class FeishuApp(FeishuApi[AppSettings]):
 
     async def _answer_in_group(self, delivery: Delivery, body: dict[str, str]) -> HttpAnswer | None:
         """None if it must go to the person instead. A question does, since its link lets anyone answer."""
-        if not delivery.thread or delivery.reply:
+        if not self.settings.answer_in_groups or delivery.thread in (None, DIRECT) or delivery.reply:
             return None
         reply = {name: value for name, value in body.items() if name != "receive_id"}
         try:
-            return await self.call("POST", f"{_path_of(delivery.thread)}/reply", json=reply)
+            return await self.call("POST", f"{_path_of(str(delivery.thread))}/reply", json=reply)
         except SendFailed as failure:
             # A message that was withdrawn, or a group that is gone, says nothing about the person's address.
             if failure.kind in ("permanent", "refused"):
@@ -136,7 +138,7 @@ class FeishuApp(FeishuApi[AppSettings]):
         return Callbacks(settings.app_id, settings.id_type, token, key)
 
     def _body(self, delivery: Delivery) -> dict[str, str]:
-        recipient, message = recipient_of(delivery, self.settings.to), delivery.message
+        recipient, message = self.recipient(delivery), delivery.message
         # A press under another kind of id could not be told from a stranger's.
         is_known = _type_of(recipient) in ("chat_id", self.settings.id_type)
         buttons = delivery.reply.buttons if delivery.reply and is_known else ()

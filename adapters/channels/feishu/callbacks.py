@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import Field, Json
 
 from reach_fabric.adapters.channels.workchat.cbc import decrypt
-from reach_fabric.adapters.channels.workchat.posted import Posted
+from reach_fabric.adapters.http.posted import Posted
 from reach_fabric.protocols.channel import Event, Receipt
 from reach_fabric.protocols.inbound import (
     Ack,
@@ -21,6 +21,9 @@ from reach_fabric.protocols.inbound import (
     require_fresh,
     require_match,
 )
+
+DIRECT = "direct"
+"""In place of a group's message, so that an answer does not follow an earlier one into the group."""
 
 _LAST_RESEND = 8 * 3600
 """Seconds. Feishu tries again after 15 s, 5 min, 1 h and 6 h. Within that time, ids stop a replay."""
@@ -167,7 +170,7 @@ class Callbacks:
             address=self._address(received.sender.sender_id),
             text=words,
             thread=message.parent_id or None,
-            reply_to=message.message_id if message.chat_type == "group" else None,
+            reply_to=message.message_id if message.chat_type == "group" else DIRECT,
         )
         return [written]
 

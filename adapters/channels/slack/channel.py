@@ -42,10 +42,8 @@ class SlackSettings(HttpSettings):
     def _check(self) -> Self:
         if (self.token is None) == (self.url is None):
             raise ValueError("give either a bot's `token` or an incoming webhook's `url`")
-        if self.to is not None:
-            if self.url:
-                raise ValueError("an incoming webhook has its own destination. Leave `to` out")
-            SlackChannel.check_address(self.to)
+        if self.url and self.to:
+            raise ValueError("an incoming webhook has its own destination. Leave `to` out")
         return self
 
 

@@ -17,7 +17,7 @@ from reach_fabric.adapters.channels.wecom.content import (
 )
 from reach_fabric.adapters.channels.workchat.endings import paragraphs, reference_of
 from reach_fabric.adapters.channels.workchat.markup import without_tags
-from reach_fabric.adapters.channels.workchat.people import checked_id, recipient_of
+from reach_fabric.adapters.channels.workchat.people import checked_id
 from reach_fabric.adapters.http.answer import HttpAnswer
 from reach_fabric.adapters.http.channel import Verdict
 from reach_fabric.adapters.http.settings import BaseUrl, Credential, HttpSettings
@@ -89,7 +89,7 @@ class WeComApp(WeComApi[AppSettings]):
         return Token(answer.data["access_token"], lifetime=answer.data["expires_in"])
 
     async def send(self, delivery: Delivery) -> str | None:
-        body = {"touser": recipient_of(delivery, self.settings.to), "agentid": self.settings.agent_id}
+        body = {"touser": self.recipient(delivery), "agentid": self.settings.agent_id}
         body |= self._content(delivery)
         if self.settings.reference:
             body |= {"enable_duplicate_check": 1, "duplicate_check_interval": _DUPLICATE_CHECK}

@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field
 from pydantic.alias_generators import to_pascal
 
 from reach_fabric.adapters.channels.workchat.cbc import decrypt
-from reach_fabric.adapters.channels.workchat.posted import Posted
+from reach_fabric.adapters.http.posted import Posted
 from reach_fabric.protocols.inbound import (
     Ack,
     Callback,

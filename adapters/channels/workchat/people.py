@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from reach_fabric.protocols.channel import SendFailed
-from reach_fabric.protocols.content import Delivery, Message
+from reach_fabric.protocols.content import Message
 from reach_fabric.protocols.wording import clip
 
 _ID = re.compile(r"\w[\w.@+-]{0,127}")
@@ -16,16 +16,6 @@ def checked_id(address: str) -> str:
     if not _ID.fullmatch(address):
         raise ValueError(f"an address on this channel {_ID_RULE}")
     return address
-
-
-def recipient_of(delivery: Delivery, default: str | None) -> str:
-    address = default if delivery.address is None else delivery.address
-    if address is None:
-        raise SendFailed("permanent", "it names no person, and the channel's settings have no `to`")
-    try:
-        return checked_id(address)
-    except ValueError as error:
-        raise SendFailed("permanent", str(error)) from None
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from reach_fabric.protocols.wording import explain
 
 
 class Posted(BaseModel):
+    # An id is often a number.
     model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
 
     @classmethod
