@@ -7,7 +7,6 @@ from typing import Any
 
 from reach_fabric.fabric.agent import Agent
 from reach_fabric.fabric.client.tools import describe
-from reach_fabric.fabric.delivery.upkeep import needs_upkeep
 from reach_fabric.fabric.people.declared import Declared, Enrolment
 from reach_fabric.fabric.schedules import Schedule
 from reach_fabric.fabric.session import Session
@@ -91,10 +90,7 @@ class Plan:
 
     async def register(self, session: Session, dropped: Sequence[str] | None = None) -> None:
         """With `dropped`, it replaces the deploy that had those addresses, rather than add to it."""
-        store, settings = (
-            session.store,
-            self.settings.model_copy(update={"upkeep": needs_upkeep(self.hosted)}),
-        )
+        store, settings = session.store, self.settings
         if await store.names():
             stored = Settings.from_script(await store.call("settings"))
             settings = (settings.added_to(stored) if dropped is None else settings).succeeding(stored)

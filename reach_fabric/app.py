@@ -12,6 +12,7 @@ from reach_fabric.adapters.config_file import ConfigSource, load_config
 from reach_fabric.fabric.agent import Agent, AgentOptions
 from reach_fabric.fabric.client.fabric import Fabric
 from reach_fabric.fabric.delivery.channel_agent import channel_agent
+from reach_fabric.fabric.delivery.upkeep import needs_upkeep
 from reach_fabric.fabric.host.context import Context
 from reach_fabric.fabric.people.declared import declared_people
 from reach_fabric.fabric.plan import Plan
@@ -199,6 +200,7 @@ class App:
 
             check_templates(config.templates, channels, config.origin)
         settings = Settings.of(config, {name: channel.profile for name, channel in channels.items()}, ui)
+        settings = settings.model_copy(update={"upkeep": needs_upkeep(hosted)})
         schedules = [recurrence.checked(agents, settings) for recurrence in self._recurrences]
         return Plan(self.name, settings, hosted, declared_people(config, settings), schedules)
 
