@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 from reach_fabric.protocols.limits import Replicas
 from reach_fabric.protocols.people import spell_timezone
 from reach_fabric.protocols.section import Name, Section, Text, fold_case, validate_section
+from reach_fabric.protocols.split import Share
 
 T = TypeVar("T")
 
@@ -49,10 +50,6 @@ def _listed(given: Any) -> Any:
 
 def _one_or_many(given: Any) -> Any:
     return [given] if isinstance(given, Mapping) else given
-
-
-def _percent(given: Any) -> Any:
-    return given.strip().removesuffix("%").strip() if isinstance(given, str) else given
 
 
 def _check_word(word: str) -> str:
@@ -146,7 +143,7 @@ class Rules(_Rule):
 
 
 class Canary(_Rule):
-    share: Annotated[float, BeforeValidator(_percent), Field(ge=0, le=100)] = 0
+    share: Share = 0
     """Percent of all people."""
     tags: Several[Label] = ()
     channels: Several[Text] = ()

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from hashlib import sha256
 
 from reach_fabric.protocols.people import Person
 from reach_fabric.protocols.policy import Canary, Policy, Rules
 from reach_fabric.protocols.section import config_fault
+from reach_fabric.protocols.split import place_of
 from reach_fabric.protocols.wording import suggest
 
 
@@ -14,8 +14,7 @@ def is_in(name: str, canary: Canary, person: Person) -> bool:
     """A person's place depends on the canary's name alone, so a larger share keeps those of a smaller."""
     if any(tag in person.tags for tag in canary.tags):
         return True
-    place = int.from_bytes(sha256(f"{name}\0{person.id}".encode()).digest()[:6]) / 2**48
-    return place * 100 < canary.share
+    return place_of(name, person.id) * 100 < canary.share
 
 
 @dataclass(frozen=True, slots=True)
