@@ -1,5 +1,6 @@
 """An open question as whoever answers it meets it: what it asks, what fits, and taking the answer."""
 
+import asyncio
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.store.control import Control
 from reach_fabric.fabric.store.questions import Closing, QuestionRecord, Questions
 from reach_fabric.fabric.target import codec_for
-from reach_fabric.protocols.address import is_for_people
+from reach_fabric.protocols.address import PERSON, is_for_people
 from reach_fabric.protocols.codec import Codec
 from reach_fabric.protocols.content import Answer, Question
 from reach_fabric.protocols.errors import Rejected
@@ -46,6 +47,11 @@ class Given:
     choice: str | None = None
     text: str | None = None
     value: Any = None
+
+
+def addressee_of(record: QuestionRecord) -> str | None:
+    """The id of the person who was asked. None for a channel."""
+    return record.to.removeprefix(PERSON) if record.to.startswith(PERSON) else None
 
 
 def choices_of(record: QuestionRecord) -> list[str]:
@@ -98,6 +104,17 @@ class Answering:
         return Form(
             record, question, await self._result_schema(record.first) if record.first else question.schema
         )
+
+    async def forms(self, records: Iterable[QuestionRecord | None]) -> list[Form]:
+        """Of those that are still open."""
+
+        async def if_open(record: QuestionRecord) -> Form | None:
+            try:
+                return await self.form(record)
+            except Closed:
+                return None
+
+        return [form for form in await asyncio.gather(*map(if_open, filter(None, records))) if form]
 
     async def _result_schema(self, agent: str) -> dict[str, Any]:
         described = await Control(self._session.store).tool(agent)

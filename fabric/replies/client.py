@@ -7,11 +7,19 @@ from typing import Any
 import pydantic_core
 
 from reach_fabric.fabric.people.client import People
-from reach_fabric.fabric.replies.answering import Answering, Closed, Given, Results, choices_of
+from reach_fabric.fabric.replies.answering import (
+    Answering,
+    Closed,
+    Form,
+    Given,
+    Results,
+    addressee_of,
+    choices_of,
+)
 from reach_fabric.fabric.replies.intake import Intake, Taken
 from reach_fabric.fabric.replies.shapes import Unfitting
 from reach_fabric.fabric.session import Session
-from reach_fabric.protocols.address import PERSON
+from reach_fabric.protocols.address import CHANNEL, PERSON, is_for_people
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.events import instant
 from reach_fabric.protocols.identity import random_id
@@ -30,6 +38,14 @@ class OpenQuestion:
     choices: list[str]
     schema: dict[str, Any] | None
     asked_at: datetime
+    to: str = ""
+    """`person:ID` or `channel:NAME`."""
+
+
+def _shown(form: Form) -> OpenQuestion:
+    record = form.record
+    asks = form.question.title, form.question.plain, choices_of(record), form.schema
+    return OpenQuestion(record.code, record.task, record.sender, *asks, instant(record.asked), record.to)
 
 
 class Replies:
@@ -42,20 +58,33 @@ class Replies:
     async def _address(self, person: str) -> str:
         return PERSON + (await People(self._session)._require(person)).id
 
-    async def open(self, person: str, limit: int = 100, skip: int = 0) -> list[OpenQuestion]:
-        """The questions that were put to this person and still wait, oldest first."""
-        check_count("limit", limit, 1000)
-        if not isinstance(skip, int) or skip < 0:
-            raise Rejected(f"skip must be a whole number, 0 or more, not {skip!r}")
-        found = []
-        for record in await self._answering.questions.open(await self._address(person), skip, limit):
-            try:
-                form = await self._answering.form(record)
-            except Closed:
-                continue
-            shown = form.question.title, form.question.plain, choices_of(record), form.schema
-            found.append(OpenQuestion(record.code, record.task, record.sender, *shown, instant(record.asked)))
-        return found
+    async def _asked_at(self, person: str) -> str:
+        """An id comes first, since one may itself start with `person:` or `channel:`."""
+        if isinstance(person, str) and is_for_people(person) and not await People(self._session).get(person):
+            if person.removeprefix(CHANNEL) in self._session.settings.channels:
+                return person
+            person = person.removeprefix(PERSON)
+        return await self._address(person)
+
+    async def open(self, person: str | None, limit: int = 100, skip: int = 0) -> list[OpenQuestion]:
+        """Those that wait for a person or `channel:NAME`, or with None for anyone, oldest first."""
+        _check_page(limit, skip)
+        address = None if person is None else await self._asked_at(person)
+        records = await self._answering.questions.open(address, skip, limit)
+        return [_shown(form) for form in await self._answering.forms(records)]
+
+    async def handed(self, limit: int = 100, skip: int = 0) -> list[OpenQuestion]:
+        """Those that are about an agent's task which was handed to a person, oldest first."""
+        _check_page(limit, skip)
+        records = await self._answering.questions.handed(skip, limit)
+        return [_shown(form) for form in await self._answering.forms(records)]
+
+    async def of_task(self, task_id: str) -> OpenQuestion | None:
+        """What a task asks now: it is a question, or it was handed to a person."""
+        record = await self._answering.questions.of_task(
+            check_text("a task id", task_id, self._session.limits)
+        )
+        return next(map(_shown, await self._answering.forms([record])), None)
 
     async def answer(self, person: str, code: str, answer: object, *, channel: str | None = None) -> None:
         """Text is read as if they had typed it; anything else is the value for a schema.
@@ -63,7 +92,7 @@ class Replies:
         Raises `Rejected`, in words that can be shown to them, if it does not fit or comes too late.
         """
         code = check_text("code", code, self._session.limits).strip().lstrip("#").upper()
-        address = await self._address(person)
+        address = await self._asked_at(person)
         record = await self._answering.questions.by_code(address, code)
         if record is None:
             raise Rejected(f"No question to {person} has the code {code}.")
@@ -75,7 +104,7 @@ class Replies:
                 given = Given(value=shape.check(_plain(answer)))
             else:
                 raise Unfitting("The answer to this question is text.")
-            await self._answering.accept(record, given, address.removeprefix(PERSON), channel)
+            await self._answering.accept(record, given, addressee_of(record), channel)
         except (Closed, Unfitting) as trouble:
             raise Rejected(str(trouble)) from None
 
@@ -101,6 +130,12 @@ class Replies:
             id=f"{address}/{id or random_id()}", person=address.removeprefix(PERSON), text=text, thread=thread
         )
         return await Intake(self._session, self._results).take(channel, item)
+
+
+def _check_page(limit: int, skip: int) -> None:
+    check_count("limit", limit, 1000)
+    if not isinstance(skip, int) or not 0 <= skip < 2**40:
+        raise Rejected(f"skip must be a whole number, 0 or more, not {skip!r}")
 
 
 def _plain(value: object) -> Any:

@@ -111,12 +111,23 @@ class Questions:
         found = await self._call("question_by_code", address, code)
         return msgspec.convert(found, QuestionRecord) if found else None
 
+    async def of_task(self, task_id: str) -> QuestionRecord | None:
+        found = await self._call("question_of_task", task_id)
+        return msgspec.convert(found, QuestionRecord) if found else None
+
+    async def counts(self) -> tuple[int, int]:
+        """Of all that are open, and of those among them that are about a handed task."""
+        return msgspec.convert(await self._call("count_questions"), tuple[int, int])
+
+    async def handed(self, first: int, count: int) -> list[QuestionRecord]:
+        return msgspec.convert(await self._call("handed_questions", first, count), list[QuestionRecord])
+
     async def body(self, question_id: str) -> str | None:
         return await self._call("question_body", question_id) or None
 
-    async def open(self, address: str, first: int, count: int) -> list[QuestionRecord]:
+    async def open(self, address: str | None, first: int, count: int) -> list[QuestionRecord]:
         return msgspec.convert(
-            await self._call("open_questions", address, first, count), list[QuestionRecord]
+            await self._call("open_questions", address or False, first, count), list[QuestionRecord]
         )
 
     async def answer(

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field, field_validator
 
 from reach_fabric import App, Message, Permanent, Question, Rejected
 from reach_fabric.fabric.replies.intake import Intake
+from reach_fabric.fabric.store.questions import Questions
 from reach_fabric.fabric.store.server import ask_once
 from reach_fabric.protocols.inbound import Inbound, Press
 from tests.replies.conftest import code_of, office, put
@@ -403,3 +404,26 @@ async def test_the_command_lists_and_answers(reach):
     assert code_of(asked) in listed and "Choices: yes, no" in listed and "\x1b" not in listed
     assert (await finished(*command, code_of(asked), "no", "thanks"))[0] == 0
     assert (await task.result()).choice == "no"
+
+
+async def test_everyones_open_questions_are_listed_until_each_is_closed_in_any_way(reach):
+    fabric = await reach(office())
+    addresses = ["person:ann", "channel:chat", "person:bo", "person:eve", "person:ann"]
+    tasks = [(await put(fabric, to, approval(f"Go {n}?", expires=60)))[0] for n, to in enumerate(addresses)]
+    questions = await fabric.replies.open(None)
+    assert [(q.to, q.task_id) for q in questions] == [
+        (to, t.id) for to, t in zip(addresses, tasks, strict=True)
+    ]
+    assert await fabric.replies.handed() == []
+    assert await fabric.replies.open(None, 2, 1) == questions[1:3]
+    assert await fabric.replies.open("channel:chat") == [await fabric.replies.of_task(tasks[1].id)]
+
+    for question in questions[:2]:
+        await fabric.replies.answer(question.to, question.code, "yes")
+    assert [(await task.result()).by for task in tasks[:2]] == ["ann", None]
+    await tasks[2].cancel()
+    await fabric.people.erase("eve")
+    assert await fabric.replies.open(None, 1) == questions[4:]
+    await fabric.advance(61)
+    assert await fabric.replies.of_task(tasks[4].id) is None
+    assert await Questions(fabric._session.store).counts() == (0, 0)

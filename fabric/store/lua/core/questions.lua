@@ -2,6 +2,7 @@
 --
 --   question:ID, question-body:ID    a question, by its visit's id; what it says, while it is open
 --   asked:ADDRESS     the questions put to an address: the closed ones by time, then the open ones
+--   asking, handed    every open question, the oldest first; those about a task that was handed to a person
 --   question-by:CLUE  the question that a reply code, a link's hash or a thread leads to
 --
 -- A closed question expires with its clues, after long enough to tell a late answerer what became of it.
@@ -70,11 +71,19 @@ function questions.open(task, summary, body)
   question.code = assign_code(question)
   memory.count(#body)
   call('SET', prefix .. 'question-body:' .. id, body)
-  call('ZADD', prefix .. 'asked:' .. task.to, OPEN + next_seq(), id)
+  local place = OPEN + next_seq()
+  call('ZADD', prefix .. 'asked:' .. task.to, place, id)
+  call('ZADD', prefix .. 'asking', place, id)
+  if question.first then call('ZADD', prefix .. 'handed', place, id) end
   call('PERSIST', prefix .. 'asked:' .. task.to)
   task.question, task.has_asked = id, true
   save(task)
   return question
+end
+
+local function unlist(question)
+  call('ZREM', prefix .. 'asking', question.id)
+  if question.first then call('ZREM', prefix .. 'handed', question.id) end
 end
 
 function questions.close(task, how)
@@ -82,6 +91,7 @@ function questions.close(task, how)
   task.question = nil
   save(task)
   if not question then return end
+  unlist(question)
   question.closed, question.closed_at = how, now
   local kept = how == 'answered' and math.min(settings.retention, WEEK) or WEEK
   call('SET', prefix .. 'question:' .. question.id, encode(question), 'PX', kept)
@@ -95,6 +105,10 @@ end
 local function load_all(ids, found)
   for _, id in ipairs(ids) do found[#found + 1] = questions.load(id) or nil end
   return found
+end
+
+function questions.list(index, first, count)
+  return load_all(call('ZRANGE', prefix .. index, first, first + count - 1), {})
 end
 
 function questions.list_open(address, first, count)
@@ -123,6 +137,7 @@ personal.questions = {
   end,
   erase = function(person_id)
     for _, question in ipairs(all_of(person_id)) do
+      unlist(question)
       call('UNLINK', prefix .. 'question:' .. question.id, prefix .. 'question-body:' .. question.id)
       for _, clue in ipairs(question.clues) do call('UNLINK', prefix .. 'question-by:' .. clue) end
     end

@@ -78,8 +78,24 @@ function queries.question_body(id)
   return call('GET', prefix .. 'question-body:' .. id)
 end
 
+-- question_of_task: Replies: the question that it has open | false.
+function queries.question_of_task(id)
+  local task = load_task(id)
+  return task and questions.load(task.question)
+end
+
+-- count_questions: Replies: {how many are open, how many of those are about handed tasks}.
+function queries.count_questions()
+  return {call('ZCARD', prefix .. 'asking'), call('ZCARD', prefix .. 'handed')}
+end
+
+-- open_questions: those of an address, or with none everyone's.
 function queries.open_questions(address, first, count)
-  return questions.list_open(address, first, count)
+  return address and questions.list_open(address, first, count) or questions.list('asking', first, count)
+end
+
+function queries.handed_questions(first, count)
+  return questions.list('handed', first, count)
 end
 
 local function is_new(digest)
