@@ -1,18 +1,20 @@
-"""Addresses: an agent's name, or `person:ID`, `channel:NAME`, `topic:NAME`."""
+"""Addresses: an agent's name, or `person:ID`, `channel:NAME`, `topic:NAME`, `audience:EXPRESSION`."""
 
 import re
 
 from reach_fabric.protocols.errors import ConfigError
 
-PERSON, CHANNEL, TOPIC = "person:", "channel:", "topic:"
+PERSON, CHANNEL, TOPIC, AUDIENCE = "person:", "channel:", "topic:", "audience:"
 ROUTER = "system:router"
 """The queue that serves every person."""
+CAMPAIGNS = "system:campaigns"
+"""The queue that serves every audience."""
 
 _NAME = re.compile(r"[\w.-]{1,64}")
 
 
 def is_for_people(address: str) -> bool:
-    return address.startswith((PERSON, CHANNEL)) or address == ROUTER
+    return address.startswith((PERSON, CHANNEL)) or address in (ROUTER, CAMPAIGNS)
 
 
 def reply_address(person: str, channel: str) -> str:

@@ -26,6 +26,10 @@ function addresses.is_topic(address)
   return (schemes[address] or scheme_of(address)) == 'topic'
 end
 
+function addresses.is_audience(address)
+  return (schemes[address] or scheme_of(address)) == 'audience'
+end
+
 -- {attempts, stateful, handoff} for an agent, a channel or a person; {subscribers} for a topic.
 function addresses.spec(address)
   local spec = specs[address]

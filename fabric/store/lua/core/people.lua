@@ -34,6 +34,15 @@ function people.store(id, record)
   call('HSET', prefix .. (record.removed and 'removed' or 'directory'), id, packed)
 end
 
+-- `address` is any sender or recipient. To the second is close enough, and spares a write for each of many receipts.
+function people.note_activity(address)
+  local id = string.match(address or '', '^person:([^/]+)')
+  local record = id and people.load(id)
+  if not record or (record.active or 0) > now - 1000 then return end
+  record.active = now
+  people.store(id, record)
+end
+
 function people.owner(alias)
   return call('HGET', prefix .. 'aliases', alias)
 end
