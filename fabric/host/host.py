@@ -73,6 +73,9 @@ class Host:
             raise
         self.session.tracing.serve_host(self.session)
         self._warden = Warden(self, on_unusable)
+        # The fabric's own handlers may keep watch over something outside for as long as they are hosted.
+        if on_hosted := getattr(self.handler, "_on_hosted", None):
+            await on_hosted(self.session)
 
     async def stop(self, patience: float | None) -> None:
         """Let working handlers finish, for a while or with None to their end, and give the rest back.
