@@ -27,6 +27,7 @@ from typing_extensions import TypeVar
 
 from reach_fabric.protocols.codec import Terse
 from reach_fabric.protocols.envelope import Priority
+from reach_fabric.protocols.goal import Goal
 from reach_fabric.protocols.language import Language
 from reach_fabric.protocols.markup import html as safe_html
 from reach_fabric.protocols.markup.versions import Versions
@@ -154,9 +155,11 @@ class Action(Terse):
 
     label: Label
     url: Url
+    id: Label | None = None
+    """Its name in reports. The default is its label."""
 
-    def __init__(self, /, label: str, url: str) -> None:
-        super().__init__(**_given(label=label, url=url))
+    def __init__(self, /, label: str, url: str, *, id: str | None = None) -> None:
+        super().__init__(**_given(label=label, url=url, id=id))
 
     _positional(__init__)
 
@@ -179,6 +182,24 @@ class Variant(Terse):
         return self
 
 
+class Candidate(Terse):
+    """One variant of a template's experiment, filled in."""
+
+    weight: float = Field(gt=0)
+    wordings: tuple[Variant, ...] = Field(min_length=1)
+    """Its own words, and then those for other channels and languages."""
+
+
+class Origin(Terse):
+    """What a message keeps of the template that it was filled in from."""
+
+    template: str
+    variant: str | None = None
+    """The one that the template's experiment gave its reader."""
+    candidates: dict[str, Candidate] | None = None
+    """All that the experiment could give, for as long as the reader is not known."""
+
+
 class MessageFields(TypedDict, total=False):
     markdown: str | None
     html: str | None
@@ -194,6 +215,7 @@ class MessageFields(TypedDict, total=False):
     channels: Sequence[str] | None
     until: Until | None
     escalate_after: float | timedelta | None
+    goal: Goal | None
     test_only: bool
 
 
@@ -211,6 +233,8 @@ class Message(Terse):
     """That of its own words, which a reader of it gets rather than a regional variant."""
     variants: SkipJsonSchema[tuple[Variant, ...]] = ()
     """Other words for some channels and languages. At submission, a template becomes these."""
+    origin: SkipJsonSchema[Origin | None] = None
+    """Set when a template is filled in."""
     intent: SkipJsonSchema[Label | None] = None
     """Why it is sent, as people's preferences and unsubscribes name it."""
     action: SkipJsonSchema[Action | None] = None
@@ -221,6 +245,8 @@ class Message(Terse):
     until: SkipJsonSchema[Until] = "sent"
     escalate_after: SkipJsonSchema[Span | None] = None
     """Seconds to wait for `until` before the next channel is used as well."""
+    goal: SkipJsonSchema[Goal | None] = None
+    """An open rate or a cost, towards which the router steers the mix of channels."""
     test_only: SkipJsonSchema[bool] = False
     """It can reach no production channel or person."""
 

@@ -13,10 +13,12 @@ from starlette.requests import ClientDisconnect
 
 from reach_fabric.adapters.callbacks.limit import CallbackLimit
 from reach_fabric.adapters.callbacks.page import HEADERS, button_page, form_page, given_in, notice_page
+from reach_fabric.adapters.callbacks.tracked import answer_to, is_a_reader
 from reach_fabric.fabric.delivery.incoming import Incoming, fault_of
+from reach_fabric.fabric.delivery.tracking import Visits
 from reach_fabric.fabric.delivery.unsubscribe import subscription_in, unsubscribe
 from reach_fabric.fabric.replies.answering import Answering, Closed, Results
-from reach_fabric.fabric.replies.links import LINK_PATH, UNSUBSCRIBE_PATH
+from reach_fabric.fabric.replies.links import LINK_PATH, TRACKING_PATH, UNSUBSCRIBE_PATH
 from reach_fabric.fabric.replies.shapes import Unfitting
 from reach_fabric.fabric.session import Session
 from reach_fabric.protocols.address import PERSON
@@ -45,6 +47,7 @@ def build_app(session: Session, channels: Mapping[str, Channel[Any]], results: R
     router.add_api_route(
         UNSUBSCRIBE_PATH + "{token}", _in_time(routes.unsubscribe), methods=["GET", "HEAD", "POST"]
     )
+    router.add_api_route(TRACKING_PATH + "{token}", _in_time(routes.tracked), methods=["GET", "HEAD"])
     app.include_router(router)
     # A proxy may or may not strip the path of the public URL.
     if path := urlsplit(session.settings.callbacks.public_url or "").path:
@@ -70,6 +73,11 @@ def _page(html: str, status: int = 200) -> Response:
     return HTMLResponse(html, status, HEADERS)
 
 
+def _token_in(request: Request) -> str:
+    """Mail clients take the full stop after a link for a part of it."""
+    return str(request.path_params["token"]).rstrip(".,)>")
+
+
 async def _body_of(request: Request) -> bytes:
     too_large = HTTPException(413, f"a body has at most {LARGEST_BODY:,} bytes", {"Connection": "close"})
     if int(request.headers.get("content-length", 0)) > LARGEST_BODY:
@@ -86,11 +94,11 @@ class _Routes:
     def __init__(self, session: Session, channels: Mapping[str, Channel[Any]], results: Results) -> None:
         self._session, self._answering = session, Answering(session, results)
         self._incoming = {name: Incoming(session, channel, results) for name, channel in channels.items()}
+        self._visits = Visits(session)
         self._limits = {name: CallbackLimit() for name in channels}
 
     async def link(self, request: Request) -> Response:
-        # Mail clients take the full stop after a link for a part of it.
-        token = request.path_params["token"].rstrip(".,)>").lower()
+        token = _token_in(request).lower()
         found = await self._answering.questions.by_link(token)
         if found is None:
             return _page(
@@ -117,7 +125,7 @@ class _Routes:
 
     async def unsubscribe(self, request: Request) -> Response:
         """Scanners open links, so only a POST acts. A mail provider's has no cookie, and needs no proof."""
-        found = await subscription_in(self._session, request.path_params["token"].rstrip(".,)>"))
+        found = await subscription_in(self._session, _token_in(request))
         if found is None:
             return _page(notice_page("Nothing was changed", "This link is incomplete, or too old."), 404)
         what = f"{found.intent} messages" if found.intent else "messages"
@@ -127,6 +135,14 @@ class _Routes:
             )
         await unsubscribe(self._session, found)
         return _page(notice_page("You are unsubscribed", f"You will get no more {what} at this address."))
+
+    async def tracked(self, request: Request) -> Response:
+        visit = await self._visits.read(_token_in(request))
+        if visit is None:
+            return _page(notice_page("This link does not work", "It is incomplete, or too old."), 404)
+        if is_a_reader(request):
+            await self._visits.count(visit)
+        return answer_to(visit)
 
     async def channel(self, request: Request) -> Response:
         name = request.path_params["name"]

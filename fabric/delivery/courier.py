@@ -14,6 +14,7 @@ from reach_fabric.fabric.delivery import verdicts
 from reach_fabric.fabric.delivery.alerts import raise_alert
 from reach_fabric.fabric.delivery.jobs import next_time_of_day
 from reach_fabric.fabric.delivery.receipts import can_time_out
+from reach_fabric.fabric.delivery.tracking import Tracker
 from reach_fabric.fabric.delivery.unsubscribe import LinkSigner
 from reach_fabric.fabric.host.context import Context
 from reach_fabric.fabric.host.failures import Decided, backoff, logger
@@ -53,6 +54,7 @@ class Courier:
         self._is_followed = bool(abilities.receipts or abilities.poll or channel.defines("status"))
         self._issues_keys, self._calls_back = channel.defines("issue_key"), channel.defines("verify")
         self._signer = LinkSigner() if abilities.unsubscribe else None
+        self._tracker = Tracker(channel.name, abilities, channel.fits)
 
     async def send(self, ctx: Context, delivery: Delivery, has_fallback: bool) -> DeliveryRecord:
         """Raises `Decided` unless it is sent, by this try or by an earlier one."""
@@ -66,7 +68,7 @@ class Courier:
         began = time.monotonic()
         try:
             delivery = await answerable(ctx, delivery, self.abilities)
-            delivery = self._prepare(await self._completed(ctx, delivery, clearance))
+            delivery = await self._prepare(ctx, await self._completed(ctx, delivery, clearance))
             shown = clearance.provider_id
             is_edit = shown is not None and await self._edit(shown, delivery)
             answer = shown if is_edit else await self._channel.send(delivery)
@@ -188,7 +190,7 @@ class Courier:
         ago = (clearance.at - clearance.tried_at) / 1000
         try:
             delivery = await answerable(ctx, delivery, self.abilities)
-            delivery = self._prepare(await self._completed(ctx, delivery, clearance))
+            delivery = await self._prepare(ctx, await self._completed(ctx, delivery, clearance))
             return await self._channel.look_up(delivery.model_copy(update={"tried_ago": ago}))
         except Ended:
             raise
@@ -236,11 +238,16 @@ class Courier:
     def _never_resends(self, ctx: Context) -> bool:
         return ctx.priority == "bulk" or self._settings.on_unknown == "review"
 
-    def _prepare(self, delivery: Delivery) -> Delivery:
+    async def _prepare(self, ctx: Context, delivery: Delivery) -> Delivery:
         try:
-            return prepare(delivery, self._channel.name, self.abilities, self._channel.fits)
+            plain = prepare(delivery, self._channel.name, self.abilities, self._channel.fits)
         except Unfit as error:
             raise SendFailed("permanent", str(error)) from None
+        return (
+            await self._tracker.tracked(session_of(ctx), delivery, plain)
+            if delivery.message.origin
+            else plain
+        )
 
     def _safe_to_show(self, error: Exception, delivery: Delivery) -> SendFailed:
         failure = verdicts.classified(error)

@@ -7,6 +7,7 @@ from typing import Any
 
 import pydantic_core
 
+from reach_fabric.fabric.content.origin import for_person, person_at
 from reach_fabric.fabric.host.context import Context
 from reach_fabric.fabric.host.signals import (
     SignalWait,
@@ -32,7 +33,8 @@ Sending = Coroutine[Any, Any, DeliveryRecord]
 def message_for(ctx: Context, payload: Any) -> Message:
     """A person is asked to do a handed task. A channel is only told of it."""
     if not ctx.handoffs:
-        return parse_message(payload)
+        message = parse_message(payload)
+        return for_person(message, person_at(ctx.address)) if message.origin else message
     agents = [record for record in ctx.handoffs if not is_for_people(record.address)]
     lines = [f"{record.address}: {record.reason}" for record in agents]
     lines += [

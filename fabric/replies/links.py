@@ -5,11 +5,11 @@ import secrets
 
 from reach_fabric.protocols.content import Delivery
 
-LINK_PATH, UNSUBSCRIBE_PATH = "/a/", "/u/"
+LINK_PATH, UNSUBSCRIBE_PATH, TRACKING_PATH = "/a/", "/u/", "/t/"
 
 # Letters and digits alone, which no mail client takes for the end of a link. 26 of them are 130 bits.
 _ALPHABET, _LENGTH = "abcdefghijklmnopqrstuvwxyz234567", 26
-_LINK = re.compile(rf"({LINK_PATH})[a-z2-7]{{{_LENGTH}}}\b|({UNSUBSCRIBE_PATH})[\w-]{{128,}}")
+_LINK = re.compile(rf"({LINK_PATH})[a-z2-7]{{{_LENGTH}}}\b|({UNSUBSCRIBE_PATH}|{TRACKING_PATH})[\w-]{{128,}}")
 
 
 def new_token() -> str:
