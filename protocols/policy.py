@@ -18,6 +18,7 @@ _UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
 _SPAN = re.compile(r"(\d+(?:\.\d+)?)?\s*([a-z]+?)s?")
 _CLOCK = re.compile(r"(\d{1,2})(?:[:.](\d\d)(?::00)?)?\s*(am|pm)?")
 DAY = "day"
+MOST_GROUPS = 100
 
 
 def _seconds(given: Any) -> Any:
@@ -58,6 +59,13 @@ def _check_word(word: str) -> str:
     return word
 
 
+def _check_part(name: str) -> str:
+    if "/" in name:
+        raise ValueError("the name of an experiment or an arm has no '/'")
+    return name
+
+
+_Part = Annotated[Name, Field(max_length=100), AfterValidator(_check_part)]
 Span = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=366 * 86400)]
 TimeOfDay = Annotated[time, BeforeValidator(_time_of_day)]
 Several = Annotated[tuple[T, ...], BeforeValidator(_listed)]
@@ -90,6 +98,8 @@ class Weights(_Rule):
     """Likewise for the order of their addresses."""
     cost: Weight = 0.15
     """Taken from the dearest channel, and in proportion from the others."""
+    response: Weight = 4
+    """For the share of messages that the person is expected to open on a channel."""
     urgency: float = Field(default=1, ge=0, le=1)
     """How far `critical` trades cost for speed, and `bulk` speed for cost."""
 
@@ -158,7 +168,46 @@ class Canary(_Rule):
         return self
 
 
+class Learning(_Switchable):
+    half_life: Span = 60 * 86400
+    """After this long, a message counts for half."""
+    explores: bool = True
+    """Whether a channel of which little is known gets the benefit of the doubt."""
+    groups: Annotated[Several[Label], Field(max_length=MOST_GROUPS)] = ()
+    """A person's group is the first of these tags that they have. With none listed, it is their first tag."""
+    may_use: Several[Text] = ()
+    """Channels to which people may be moved although they are dearer or interrupt."""
+
+
+class Arm(_Rule):
+    share: Share | None = None
+    """Percent of all people. Arms with none divide the rest."""
+    weights: dict[str, Any] = Field(default_factory=dict)
+    """Changes to the `Weights`."""
+
+
+class Experiment(_Rule):
+    name: _Part
+    arms: dict[_Part, Arm] = Field(min_length=2, max_length=20)
+
+    @property
+    def shares(self) -> dict[str, float]:
+        given = [arm.share for arm in self.arms.values() if arm.share is not None]
+        each = (100 - sum(given)) / max(len(self.arms) - len(given), 1)
+        return {name: each if arm.share is None else arm.share for name, arm in self.arms.items()}
+
+    @model_validator(mode="after")
+    def _check_shares(self) -> Self:
+        shares = self.shares.values()
+        # Three arms of 33% are meant as thirds.
+        if min(shares) < 0 or abs(sum(shares) - 100) > 1:
+            raise ValueError("the arms' shares must add up to 100%. An arm with no share takes the rest")
+        return self
+
+
 class Policy(Rules):
+    learning: Learning = Learning()
+    experiment: Experiment | None = None
     blocked_words: Several[Annotated[Text, AfterValidator(_check_word)]] = ()
     canaries: dict[Name, Canary] = Field(default_factory=dict)
     replicas: Annotated[Replicas, BeforeValidator(Replicas.parse)] = Replicas(1, 1)
@@ -181,3 +230,9 @@ class Policy(Rules):
                 else:
                     merged[rule] = change
         return validate_section(Rules, merged, origin, ["policy", "canaries", *canaries[-1:], "policy"])
+
+    def weights_for(self, arm: str, usual: Weights, origin: str = "config") -> Weights:
+        """With the changes of an arm of the experiment. Raises `ConfigError`."""
+        assert self.experiment
+        merged = {**usual.model_dump(), **self.experiment.arms[arm].weights}
+        return validate_section(Weights, merged, origin, ["policy", "experiment", "arms", arm, "weights"])
