@@ -34,13 +34,17 @@ class Deployment:
             placement.check_options(agent)
         roles = {agent.address: self.release.put_agent(agent) for agent in self._plan.hosted}
         home, url = ray.get_runtime_context().get_node_id(), self._session.store.link.url
-        self._roster = Roster(url, surroundings, home, roles, self._plan.schedules)
+        services = self.release.put_services(self._plan.services)
+        self._roster = Roster(
+            url, surroundings, home, roles, self._plan.coded, self._plan.schedules, services
+        )
         self.release.put_roster(self._roster)
 
         counts = _first_counts(list(roles.values()), can_grow, replaces)
         await self.supervisor.survey()
         replicas = [self.supervisor.add(role) for role, count in counts for _ in range(count)]
         self._health = self.supervisor.start_at_home(HealthActor, HEALTH)
+        self.supervisor.start_services()
         await all_started([(replica.address or "", _failure_of(replica)) for replica in replicas])
 
     async def activate(self, dropped: Sequence[str] = ()) -> None:
@@ -50,8 +54,7 @@ class Deployment:
         self.release.put_roster(replace(self._roster, dropped=dropped, is_active=True))
         started = [replica for replica in self.supervisor.serving() if replica.is_started]
         refreshes = [(replica.address or "", replica.actor.refresh.remote()) for replica in started]
-        if callbacks := self.supervisor.callbacks:
-            refreshes.append(("the callback server", callbacks.refresh.remote()))
+        refreshes += [(name, actor.refresh.remote()) for name, actor in self.supervisor.services.items()]
         await all_started([*refreshes, ("the health aggregator", self._health.refresh.remote())])
 
 

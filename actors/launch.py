@@ -32,7 +32,7 @@ async def launch(
 ) -> AsyncIterator[Fabric]:
     async with AsyncExitStack() as stack:
         url, cluster = given_redis_url(redis_url), given_ray_address(ray_address)
-        is_sole = not url
+        plan, is_sole = plan.kept_in(data_folder(data_dir)), not url
         if cluster:
             await stack.enter_async_context(runtime.use(cluster))
         if not url:

@@ -6,7 +6,7 @@ as it is now. It holds secrets, so it is never in Redis. The methods that reach 
 
 import pickle
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -17,12 +17,13 @@ from ray.experimental import internal_kv
 from reach_fabric.actors.surroundings import Surroundings
 from reach_fabric.fabric.agent import Agent
 from reach_fabric.fabric.schedules import Schedule
+from reach_fabric.fabric.service import Service
 from reach_fabric.protocols.errors import ConfigError
 from reach_fabric.protocols.identity import random_id
 from reach_fabric.protocols.limits import Replicas
 
 NAMESPACE = "reach"
-CALLBACKS, HEALTH, SUPERVISOR = "callbacks", "health", "supervisor"
+HEALTH, SUPERVISOR = "health", "supervisor"
 
 # Agents mostly wait on models, so they reserve no CPU. Ray would put an actor that reserves nothing at all on
 # a random node, whatever its strategy says; hence the one byte.
@@ -47,7 +48,11 @@ class Roster:
     home: str
     """The id of the node that deployed it."""
     roles: Mapping[str, Role]
+    coded: Collection[str]
+    """The addresses that come from the app's code, rather than its config."""
     schedules: Sequence[Schedule]
+    services: Mapping[str, bool]
+    """By name, whether each stops after the hosts."""
     dropped: Sequence[str] = ()
     """The addresses to remove once they have no work."""
     is_active: bool = False
@@ -101,6 +106,15 @@ class Release:
 
     def code(self, address: str) -> bytes:
         return self._get(f"code/{address}")
+
+    def put_services(self, services: Sequence[Service]) -> dict[str, bool]:
+        for service in services:
+            self._put(f"service/{service.name}", cloudpickle.dumps(service))  # type: ignore[no-untyped-call]
+        return {service.name: service.stops_last for service in services}
+
+    def service(self, name: str) -> Service:
+        service: Service = pickle.loads(self._get(f"service/{name}"))
+        return service
 
     def put_roster(self, roster: Roster) -> None:
         self._put("roster", cloudpickle.dumps(roster))  # type: ignore[no-untyped-call]

@@ -16,14 +16,13 @@ import ray
 from reach_fabric.actors import placement
 from reach_fabric.actors.base import logger
 from reach_fabric.actors.deployment import Deployment, all_started
-from reach_fabric.actors.release import CALLBACKS, NAMESPACE, SUPERVISOR, Release, Roster, address_of
+from reach_fabric.actors.release import NAMESPACE, SUPERVISOR, Release, Roster, address_of
 from reach_fabric.actors.supervisor_actor import SupervisorActor
 from reach_fabric.actors.surroundings import Surroundings
 from reach_fabric.fabric.client.connect import open_session
 from reach_fabric.fabric.plan import Plan
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.upgrade import obstacles
-from reach_fabric.protocols.address import is_for_people
 from reach_fabric.protocols.errors import ConfigError
 from reach_fabric.protocols.health import QueueOverview
 
@@ -119,7 +118,7 @@ async def reload(plan: Plan) -> None:
         release, roster = _running(plan)
         configured = plan.without_agents()
         own = {agent.address for agent in plan.hosted}
-        dropped = [to for to in roster.roles if is_for_people(to) and to not in own]
+        dropped = [to for to in roster.roles if to not in own]
         async with open_session(roster.redis_url, plan.name, read_environment=False) as session:
             store = session.store
             await plan.check(store, dropped)
@@ -128,14 +127,27 @@ async def reload(plan: Plan) -> None:
             for agent in configured.hosted:
                 agent.build()
             roles = {agent.address: release.put_agent(agent) for agent in configured.hosted}
-            # The actors keep the exporter that they were deployed with, and so its address.
-            settings = plan.settings.model_copy(update={"trace_ui": session.settings.trace_ui})
+            # The actors keep the exporter and the folder that they were deployed with.
+            settings = plan.settings.model_copy(
+                update={"trace_ui": session.settings.trace_ui, "data_dir": session.settings.data_dir}
+            )
             await replace(configured, settings=settings).register(session, dropped)
-        kept = {to: role for to, role in roster.roles.items() if not is_for_people(to)}
+        kept = {to: role for to, role in roster.roles.items() if to in roster.coded}
         still_dropped = [to for to in [*roster.dropped, *dropped] if to not in roles]
-        release.put_roster(replace(roster, roles=kept | roles, dropped=still_dropped))
+        services = release.put_services(
+            [
+                service
+                for service in plan.services
+                if not service.is_implied or service.name in roster.services
+            ]
+        )
+        release.put_roster(replace(roster, roles=kept | roles, services=services, dropped=still_dropped))
         actors = [(address_of(name) or name, actor) for name, actor in release.actors().items()]
-        renewed = {*roles, release.name(CALLBACKS)}
+        ended = {release.name(name) for name in roster.services.keys() - services}
+        for actor in (actor for name, actor in actors if name in ended):
+            await actor.stop.remote(0, False)
+            ray.kill(actor)
+        renewed = {*roles, *map(release.name, services)}
         await all_started([(to, actor.refresh.remote()) for to, actor in actors if to in renewed])
 
 
@@ -144,6 +156,6 @@ def _running(plan: Plan) -> tuple[Release, Roster]:
         raise ConfigError(f"{plan.name} is not running on this Ray")
     for release in releases[::-1]:
         roster = release.roster()
-        if roster.is_active and {to for to in roster.roles if not is_for_people(to)} == set(plan.agents):
+        if roster.is_active and roster.coded == plan.coded:
             return release, roster
     raise ConfigError(f"the running {plan.name} has other agents than this one. Use `reach deploy`.")

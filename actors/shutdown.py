@@ -8,10 +8,10 @@ from typing import Any
 from ray.exceptions import RayError
 
 from reach_fabric.actors.output import Relay
-from reach_fabric.actors.release import CALLBACKS, HEALTH, SUPERVISOR, Release, address_of
+from reach_fabric.actors.release import HEALTH, SUPERVISOR, Release, address_of
 from reach_fabric.fabric.store.store import Store
 from reach_fabric.protocols.address import is_for_people
-from reach_fabric.protocols.errors import Rejected
+from reach_fabric.protocols.errors import ConfigError, Rejected
 
 # Seconds.
 HANDLERS_PATIENCE = 2
@@ -28,27 +28,36 @@ class Shutdown:
     async def run(self, patience: float = HANDLERS_PATIENCE) -> None:
         """Agents stop before channels, since their last commits may still send to people."""
         try:
+            services = self._services()
             await self._stop_named(SUPERVISOR)
-            await self._stop_named(CALLBACKS)
+            await self._stop_named(*(name for name, stops_last in services if not stops_last))
             hosts = [(address_of(name), actor) for name, actor in await self._actors()]
             await self._stop([actor for to, actor in hosts if to and not is_for_people(to)], patience)
             if senders := [actor for to, actor in hosts if to and is_for_people(to)]:
                 with suppress(TimeoutError, Rejected):
                     await asyncio.wait_for(self._sends_drained(), SENDS_PATIENCE)
                 await self._stop(senders, patience)
-            await self._stop_named(HEALTH)
+            await self._stop_named(HEALTH, *(name for name, stops_last in services if stops_last))
             if self._relay:
                 await asyncio.to_thread(self._relay.wait_for, self._last_lines, 2)
         finally:
             for release in self._releases:
                 release.end()
 
+    def _services(self) -> list[tuple[str, bool]]:
+        services: list[tuple[str, bool]] = []
+        for release in self._releases:
+            # A deploy may just have ended it.
+            with suppress(ConfigError):
+                services += release.roster().services.items()
+        return services
+
     async def _actors(self) -> list[tuple[str, Any]]:
         found = [await asyncio.to_thread(release.actors) for release in self._releases]
         return [named for actors in found for named in actors.items()]
 
-    async def _stop_named(self, part: str) -> None:
-        names = [release.name(part) for release in self._releases]
+    async def _stop_named(self, *parts: str) -> None:
+        names = [release.name(part) for release in self._releases for part in parts]
         await self._stop([actor for name, actor in await self._actors() if name in names], 0)
 
     async def _stop(self, actors: Sequence[Any], patience: float) -> None:

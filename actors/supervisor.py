@@ -13,10 +13,10 @@ import ray
 
 from reach_fabric.actors import placement
 from reach_fabric.actors.base import LoopActor, logger
-from reach_fabric.actors.callback_actor import CallbackActor
 from reach_fabric.actors.host_actor import HostActor
-from reach_fabric.actors.release import CALLBACKS, Release, Role, Roster, address_of
+from reach_fabric.actors.release import HEALTH, SUPERVISOR, Release, Role, Roster, address_of
 from reach_fabric.actors.replica import Replica
+from reach_fabric.actors.service_actor import ServiceActor
 from reach_fabric.fabric.scaling import Scaler
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.store.control import Control
@@ -33,7 +33,7 @@ class Supervisor:
         self.release, self._session, self._control = release, session, Control(session.store)
         self.replicas: dict[Replica, asyncio.Task[None]] = {}
         """Each with its watcher."""
-        self.callbacks: Any = None
+        self.services: dict[str, Any] = {}
         self._host_actor: Any = ray.remote(HostActor)
         self._scalers: dict[str, Scaler] = {}
         self._earlier: list[Release] = []
@@ -54,10 +54,10 @@ class Supervisor:
             for name, actor in (await asyncio.to_thread(release.actors)).items():
                 if address_of(name):
                     self._watch(Replica(name, actor, self._session.store))
-                elif release != self.release and name == release.name(CALLBACKS):
-                    actor.stop.remote(0, False)
-                elif release != self.release:
+                elif release != self.release and name in (release.name(HEALTH), release.name(SUPERVISOR)):
                     ray.kill(actor)
+                elif release != self.release:
+                    actor.stop.remote(0, False)
 
     def _watch(self, replica: Replica) -> Replica:
         self.replicas[replica] = watcher = asyncio.create_task(replica.watch())
@@ -98,10 +98,17 @@ class Supervisor:
             raise ConfigError(f"agent {role.address}: ray=: {error}") from None
         return self._watch(Replica(options["name"], actor, self._session.store, node))
 
-    def start_at_home(self, actor_class: type[LoopActor], name: str) -> Any:
+    def start_at_home(self, actor_class: type[LoopActor], name: str, *arguments: object) -> Any:
         options = {**self.release.actor_options(name), **placement.on_node(self._roster.home)}
         actor: Any = ray.remote(actor_class)
-        return actor.options(**options, get_if_exists=True).remote(self.release)
+        return actor.options(**options, get_if_exists=True).remote(self.release, *arguments)
+
+    def start_services(self) -> None:
+        """Those that a reload drops are stopped by it."""
+        self.services = {
+            name: self.services.get(name) or self.start_at_home(ServiceActor, name, name)
+            for name in self._roster.services
+        }
 
     def _spread(self, address: str | None) -> Counter[str]:
         return Counter(replica.node for replica in self.serving(address))
@@ -120,9 +127,7 @@ class Supervisor:
         if self._session.loop.time() >= self._survey_at:
             await self.survey()
         roster = self._roster
-        settings = self._session.settings
-        if (settings.callbacks.public_url or settings.upkeep) and not self.callbacks:
-            self.callbacks = self.start_at_home(CallbackActor, CALLBACKS)
+        self.start_services()
         queues = {queue.address: queue for queue in (await self._session.store.overview()).queues}
         for role in roster.roles.values():
             if role.address in queues:

@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from reach_fabric.fabric.agent import Agent
 from reach_fabric.fabric.client.tools import describe
 from reach_fabric.fabric.people.declared import Declared, Enrolment
 from reach_fabric.fabric.schedules import Schedule
+from reach_fabric.fabric.service import Service
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.store.control import Control
 from reach_fabric.fabric.store.people import Directory
@@ -28,9 +30,12 @@ class Plan:
     name: str
     settings: Settings
     hosted: Sequence[Agent[Any, Any]]
-    """The app's agents, its channels and the router."""
+    """The app's agents, and those made from its config: channels, the router and remote agents."""
+    coded: Collection[str]
+    """The addresses of the former."""
     people: Declared
     schedules: Sequence[Schedule]
+    services: Sequence[Service]
 
     @property
     def agents(self) -> Mapping[str, Agent[Any, Any]]:
@@ -38,7 +43,13 @@ class Plan:
 
     def without_agents(self) -> "Plan":
         """The part that comes from the config."""
-        return replace(self, hosted=[agent for agent in self.hosted if is_for_people(agent.address)])
+        return replace(self, hosted=[agent for agent in self.hosted if agent.address not in self.coded])
+
+    def without_implied_services(self) -> "Plan":
+        return replace(self, services=[service for service in self.services if not service.is_implied])
+
+    def kept_in(self, folder: Path) -> "Plan":
+        return replace(self, settings=self.settings.model_copy(update={"data_dir": str(folder)}))
 
     def _entries(self) -> list[Entry]:
         """Raises `ConfigError` for a type that cannot be stored."""

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack, overload
 
+from reach_fabric.adapters.callbacks.service import CALLBACKS
 from reach_fabric.adapters.channels.function import Send, channel_of
 from reach_fabric.adapters.channels.registry import ChannelPlan, plan_channels
 from reach_fabric.adapters.config_file import ConfigSource, load_config
@@ -156,7 +157,7 @@ class App:
         """
         from reach_fabric.actors.launch import launch
 
-        return launch(self.plan(), redis_url, ray_address, data_dir)
+        return launch(self.plan().without_implied_services(), redis_url, ray_address, data_dir)
 
     def plan(self) -> Plan:
         """Read the config, and check the app against it. Raises `ConfigError`."""
@@ -200,9 +201,11 @@ class App:
 
             check_templates(config.templates, channels, config.origin)
         settings = Settings.of(config, {name: channel.profile for name, channel in channels.items()}, ui)
-        settings = settings.model_copy(update={"upkeep": needs_upkeep(hosted)})
+        services = [CALLBACKS] if config.callbacks.public_url or needs_upkeep(hosted) else []
         schedules = [recurrence.checked(agents, settings) for recurrence in self._recurrences]
-        return Plan(self.name, settings, hosted, declared_people(config, settings), schedules)
+        return Plan(
+            self.name, settings, hosted, set(agents), declared_people(config, settings), schedules, services
+        )
 
 
 def _origin(handler: Any) -> tuple[object, object]:

@@ -17,7 +17,7 @@ from reach_fabric.protocols.limits import Limits, Rate
 from reach_fabric.protocols.policy import Policy
 from reach_fabric.protocols.templates import Templates
 
-_OF_AGENTS = ("limits", "rates", "relaxed", "trace_ui")
+_OF_AGENTS = ("limits", "rates", "relaxed", "trace_ui", "data_dir")
 
 
 class Settings(BaseModel, frozen=True):
@@ -37,8 +37,8 @@ class Settings(BaseModel, frozen=True):
     heirs: dict[str, tuple[str, ...]] = {}
     """For each channel that the app once had, the kind or the channels that took its place."""
     region: str | None = None
-    upkeep: bool = False
-    """Whether a channel has recurring jobs."""
+    data_dir: str = ""
+    """The data folder, on the node that deployed the app."""
 
     @classmethod
     def of(cls, config: Config, channels: Mapping[str, ChannelProfile], trace_ui: str | None = None) -> Self:
@@ -50,8 +50,7 @@ class Settings(BaseModel, frozen=True):
         """For a deploy that runs beside another. With no channels, it has no say in reaching people."""
         own = [name for name in type(self).model_fields if self.channels or name in _OF_AGENTS]
         fields = {name: getattr(self if name in own else stored, name) for name in type(self).model_fields}
-        shared = {"channels": stored.channels | self.channels, "upkeep": stored.upkeep or self.upkeep}
-        return self.model_validate(fields | shared)
+        return self.model_validate(fields | {"channels": stored.channels | self.channels})
 
     def succeeding(self, stored: Self) -> Self:
         """With heirs for the channels that it drops, so that renaming one undoes no unsubscribe."""

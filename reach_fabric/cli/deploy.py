@@ -51,7 +51,8 @@ def _surroundings(code: Path, names: Sequence[str], is_local: bool) -> Surroundi
 
 async def deploy(reference: str, options: DeployOptions, as_json: bool) -> int:
     from_file = load_env_file(options.env_file)
-    plan, code, folder = load_app(reference).plan(), code_folder(reference), data_folder(options.data_dir)
+    folder = data_folder(options.data_dir)
+    plan, code = load_app(reference).plan().kept_in(folder), code_folder(reference)
     cluster, url = given_ray_address(options.ray), given_redis_url(options.redis)
     surroundings = _surroundings(code, [*options.env, *from_file], is_local=not cluster)
 

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from reach_fabric.actors import keeper
+from reach_fabric.actors.launch import launch
 from reach_fabric.actors.ray_runtime import runtime
 from reach_fabric.cli.loading import load_app, load_env_file
 from reach_fabric.cli.output import out, print_json
@@ -23,7 +24,7 @@ async def serve(
 ) -> int:
     load_env_file(env_file)
     app, folder, stopping = load_app(reference), data_folder(data_dir), asyncio.Event()
-    async with app.run(redis, ray, data_dir) as fabric, AsyncExitStack() as stack:
+    async with launch(app.plan(), redis, ray, data_dir) as fabric, AsyncExitStack() as stack:
         if runtime.is_local and not keeper.find(folder, "ray"):
             # For `reach reload` to find.
             stack.enter_context(keeper.recorded(folder, "ray", keeper.Record(*runtime.entrance())))

@@ -140,6 +140,6 @@ def witnessed(plan: Plan, evidence: str) -> Plan:
         for agent in plan.hosted
     ]
     auditor = Agent[str, None](Auditor, {"name": AUDITOR, "attempts": 1000}, arguments=(evidence,))
-    # No receipt comes for a captured send, so none is waited for.
-    settings = plan.settings.model_copy(update={"upkeep": False})
-    return replace(plan, settings=settings, hosted=[*hosted, auditor], schedules=[])
+    # No receipt comes for a captured send, and no caller but the drill.
+    services = [service for service in plan.services if not service.needs_agents]
+    return replace(plan, hosted=[*hosted, auditor], schedules=[], services=services)

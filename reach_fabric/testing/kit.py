@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import get_args
 
 from reach_fabric.actors.private_redis import private_redis
+from reach_fabric.adapters.callbacks.service import CALLBACKS
 from reach_fabric.fabric.client.connect import open_session
 from reach_fabric.fabric.client.fabric import Fabric
 from reach_fabric.fabric.delivery.receipts import record_receipt
@@ -174,6 +175,7 @@ async def run_in_process(plan: Plan, outbox: Outbox) -> AsyncIterator[TestFabric
     plan = replace(plan, settings=plan.settings.model_copy(update={"relaxed": True}))
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="reach-")))
+        plan = plan.kept_in(folder).without_implied_services()
         redis = await stack.enter_async_context(private_redis(folder, durable=False))
         session = await stack.enter_async_context(
             open_session(redis.url, plan.name, plan.settings, read_environment=False)
@@ -182,6 +184,10 @@ async def run_in_process(plan: Plan, outbox: Outbox) -> AsyncIterator[TestFabric
         upkeep = await stack.enter_async_context(keep_up(session, plan.hosted))
         fabric = TestFabric(session, plan, outbox, upkeep)
         stack.push_async_callback(fabric._stop)
+        for service in plan.services:
+            # Its jobs follow the test's clock instead, and replies and receipts are played.
+            if service is not CALLBACKS:
+                await stack.enter_async_context(service.serve(session, plan.hosted))
         await fabric._start()
         await fabric._scheduler.fire_due()
         session.spawn(Aggregator().publish_forever(session.store))
