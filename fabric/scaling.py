@@ -39,7 +39,7 @@ class Scaler:
     def _demand(self, queue: QueueOverview, concurrency: int) -> int:
         # More replicas do not mend an outage, though its probes need one.
         ready = 0 if queue.paused else min(queue.ready, 1) if queue.tripped else queue.ready
-        ended = {host.token: host.tally.succeeded + host.tally.failed for host in queue.hosts}
+        ended = {host.token: sum(host.tally.outcomes.values()) for host in queue.hosts}
         # Quick tasks come and go between two looks.
         has_worked = any(count > self._ended.get(token, 0) for token, count in ended.items())
         self._ended = ended

@@ -24,7 +24,7 @@ local records, notices, events, addresses, memory, ready, mailbox = {}, {}, {}, 
 local breaker, tasks, trees, handoff, deadlock, receiving, hosts, chores = {}, {}, {}, {}, {}, {}, {}, {}
 local signals, questions, forwarding = {}, {}, {}
 local rates, pacing, deliveries, trails, alerts = {}, {}, {}, {}, {}
-local people, personal = {}, {}
+local people, personal, campaigns = {}, {}, {}
 local routes = {}
 
 -- How much of a job of any size one tick does.

@@ -117,6 +117,7 @@ function tasks.start(task, envelope)
   end
   if subscribers then return broadcast(task, envelope, subscribers) end
   records.set_body(task, envelope.body)
+  if addresses.is_audience(task.to) then return campaigns.begin(task, envelope, due) end
   if addresses.queue_name(task.to) ~= task.to and not task.in_history then deliveries.list(task) end
   if due and due > now then return tasks.set_timer(task, 'scheduled', due) end
   mailbox.enter(task)
@@ -189,6 +190,7 @@ function tasks.finish(task, causes, body)
   if body then records.set_body(task, body) end
   if task.listed then ready.remove(task) end
   clear_timer(task)
+  local needs_no_review = task.campaign and campaigns.note_end(task)
   if task.route then routes.forget(task, causes) end
   if task.deadline then later('ZREM', prefix .. 'deadlines', task.id) end
 
@@ -198,7 +200,7 @@ function tasks.finish(task, causes, body)
     save(parent)
   end
   local ended_from_above = parent and reason == 'expired' and parent.deadline and parent.deadline <= now
-  if task.state == 'failed' and not task.own and not ended_from_above then trees.put_under_review(task) end
+  if task.state == 'failed' and not (task.own or ended_from_above or needs_no_review) then trees.put_under_review(task) end
 
   events.mark_end(task)
   tell_waiters(task)
@@ -258,5 +260,6 @@ function tasks.reopen(task, parent)
     save(parent)
   end
   task.ended, task.seq, task.causes, task.withdrawn = nil, nil, nil, nil
+  if task.campaign then campaigns.note_reopening(task) end
   rewind(task)
 end

@@ -72,7 +72,7 @@ function ops.delegate(parent_id, run, envelope, awaits, body)
   if task then
     tasks.reopen(task, parent)
   else
-    local for_people = not serve and addresses.is_for_people(envelope.to)
+    local for_people = not serve and (addresses.is_for_people(envelope.to) or addresses.is_audience(envelope.to))
     local from_router = for_people and addresses.is_for_people(parent.to)
     task = tasks.create(envelope, parent, from_router or not for_people or envelope.terms and envelope.terms.binds)
     if envelope.trace and (parent.linked or not parent.trace) then
