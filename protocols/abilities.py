@@ -62,8 +62,14 @@ class Abilities(Section):
     """`email`, `phone`, `person` (their own id) or any word. Channels of a kind share addresses."""
     cost: float = Field(default=0, ge=0)
     """Of one message, in whatever unit the app's other channels use."""
+    interrupts: bool = False
+    """Whether a message rings or buzzes, as a push does. One to a `phone` address always counts as such."""
     dedup_window: _SpanOrZero = 0
     """Seconds for which the provider drops a delivery id that it has seen."""
+
+    @property
+    def is_intrusive(self) -> bool:
+        return self.interrupts or self.address == "phone"
 
     def confirms(self, until: str) -> bool:
         """Whether it can tell that a message got this far. What was read was also delivered."""

@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from reach_fabric.protocols.events import TaskTree as TaskTree
     from reach_fabric.protocols.gates import Outgoing as Outgoing
     from reach_fabric.protocols.gates import Verdict as Verdict
+    from reach_fabric.protocols.goal import Goal as Goal
     from reach_fabric.protocols.inbound import Ack as Ack
     from reach_fabric.protocols.inbound import Callback as Callback
     from reach_fabric.protocols.inbound import Inbound as Inbound
@@ -105,6 +106,7 @@ else:
         "protocols.events": ["Event", "Status", "TaskTree"],
         "protocols.inbound": ["Ack", "Callback", "Inbound", "Press", "Unauthentic", "Unreadable"],
         "protocols.gates": ["Outgoing", "Verdict"],
+        "protocols.goal": ["Goal"],
         "protocols.outcomes": ["Handoff", "Permanent", "Retry"],
         "protocols.people": ["Person"],
         "testing.kit": ["TestFabric"],

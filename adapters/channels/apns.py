@@ -59,7 +59,7 @@ class ApnsSettings(PhoneSettings):
 
 class ApnsChannel(HttpChannel[ApnsSettings]):
     Settings = ApnsSettings
-    abilities = Abilities(size=3800, unit="bytes")
+    abilities = Abilities(size=3800, unit="bytes", interrupts=True)
     http2 = True
     codes: ClassVar[Codes] = {
         # TooManyRequests is about one device, so it must not pause the channel.

@@ -84,7 +84,7 @@ class FcmSettings(PhoneSettings):
 
 class FcmChannel(HttpChannel[FcmSettings]):
     Settings = FcmSettings
-    abilities = Abilities(size=3500, unit="bytes")
+    abilities = Abilities(size=3500, unit="bytes", interrupts=True)
     codes: ClassVar[Codes] = {
         "transient": ["UNAVAILABLE", "INTERNAL"],
         "throttled": ["QUOTA_EXCEEDED"],

@@ -42,7 +42,11 @@ class JPushSettings(PhoneSettings):
 class JPushChannel(HttpChannel[JPushSettings]):
     Settings = JPushSettings
     abilities = Abilities(
-        size=1700, unit="bytes", receipts=("delivered",), dedup_window=_CID_LIFETIME - _CID_SHELF_LIFE
+        size=1700,
+        unit="bytes",
+        interrupts=True,
+        receipts=("delivered",),
+        dedup_window=_CID_LIFETIME - _CID_SHELF_LIFE,
     )
     codes: ClassVar[Codes] = {
         # 2005 is about one device, so it must not pause the channel.

@@ -87,6 +87,7 @@ class Settings(BaseModel, frozen=True):
         counts = {
             name: getattr(limits, name) for name in ("hops", "tasks", "breaker_failures", "breaker_probes")
         }
+        periods["half_life"] = math.ceil(self.policy.learning.half_life * 1000)
         memory = {"memory": int(limits.memory)} if limits.memory else {}
         paces = {CHANNEL + name: _for_script(profile.pace) for name, profile in self.channels.items()}
         whole = self.model_dump_json()

@@ -25,7 +25,7 @@ local breaker, tasks, trees, handoff, deadlock, receiving, hosts, chores = {}, {
 local signals, questions, forwarding = {}, {}, {}
 local rates, pacing, deliveries, trails, alerts = {}, {}, {}, {}, {}
 local people, personal, campaigns = {}, {}, {}
-local routes = {}
+local routes, responses, goals = {}, {}, {}
 
 -- How much of a job of any size one tick does.
 local CHUNK = 500
