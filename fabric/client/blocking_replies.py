@@ -12,8 +12,14 @@ class SyncReplies:
     def __init__(self, fabric: "SyncFabric") -> None:
         self._run = fabric._run
 
-    def open(self, person: str, limit: int = 100, skip: int = 0) -> list["OpenQuestion"]:
+    def open(self, person: str | None, limit: int = 100, skip: int = 0) -> list["OpenQuestion"]:
         return self._run(lambda fabric: fabric.replies.open(person, limit, skip))
+
+    def handed(self, limit: int = 100, skip: int = 0) -> list["OpenQuestion"]:
+        return self._run(lambda fabric: fabric.replies.handed(limit, skip))
+
+    def of_task(self, task_id: str) -> "OpenQuestion | None":
+        return self._run(lambda fabric: fabric.replies.of_task(task_id))
 
     def answer(self, person: str, code: str, answer: object, *, channel: str | None = None) -> None:
         self._run(lambda fabric: fabric.replies.answer(person, code, answer, channel=channel))
