@@ -37,6 +37,10 @@ function notices.sweep_at(due)
   if not soonest or due < soonest then soonest = due end
 end
 
+function notices.is_listening(process)
+  return call('PUBSUB', NUMSUB, prefix .. 'inbox:' .. process)[2] > 0
+end
+
 -- Add the caller to the list of processes in `task[field]`.
 function notices.enlist(task, field)
   local listeners = task[field] or {}
@@ -46,7 +50,7 @@ function notices.enlist(task, field)
   if #listeners >= MANY_LISTENERS then
     local alive = {}
     for _, process in ipairs(listeners) do
-      if call('PUBSUB', NUMSUB, prefix .. 'inbox:' .. process)[2] > 0 then alive[#alive + 1] = process end
+      if notices.is_listening(process) then alive[#alive + 1] = process end
     end
     listeners = alive
   end
