@@ -178,7 +178,8 @@ class TwilioChannel(HttpChannel[TwilioSettings]):
 
 
 def _has_words_of(delivery: Delivery, body: str) -> bool:
-    text = delivery.message.plain
+    # A tracked link is signed anew by each process.
+    text, body = (re.sub(r"/t/[\w-]{128,}", "/t/", words) for words in (delivery.message.plain, body))
     if not (delivery.reply and delivery.reply.url):
         return body == text
     # A question's link ends in a new token on each try.
