@@ -2,6 +2,7 @@
 -- A job returns how much it did, and whether it has more to do.
 
 local jobs, any_left = {}, false
+chores.jobs = jobs
 resets[#resets + 1] = function() any_left = false end
 
 function chores.add(chore)

@@ -35,6 +35,7 @@ function queries.sweep()
   each_due('deadlines', tostring, tasks.expire)
   each_due('timers', tasks.id_of_timer, on_timer)
   breaker.tend()
+  if meta.tidy_at and meta.tidy_at <= now then campaigns.start_tidying() end
   memory.measure()
   if trees.trim() then notices.sweep_at(now) end
   chores.resume()

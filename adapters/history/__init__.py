@@ -1,0 +1,1 @@
+"""The archiver, which moves finished work from Redis to the files."""
