@@ -68,6 +68,8 @@ class Envelope(Struct, omit_defaults=True, gc=False):
     causes: list[Cause] | None = None
     via: str | None = None
     """The channel on which a person wrote, for a reply to them."""
+    owner: str | None = None
+    """Who sent it through a door, and may read it there."""
 
     # Stamped by the store.
     at: int = 0

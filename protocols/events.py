@@ -61,6 +61,8 @@ class Status:
     under_review: bool
     spent: float
     """What its tree has reserved, on a root."""
+    owner: str | None = None
+    """On a root, the token that sent it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
+from datetime import timedelta
 
 from pydantic import ValidationError
 
@@ -46,3 +47,10 @@ def clip(text: str, length: int) -> str:
     if len(text) > length:
         text = text[: length - 1] + "…"
     return text.encode(errors="backslashreplace").decode()
+
+
+def duration(span: timedelta) -> str:
+    seconds = span.total_seconds()
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 120 else str(timedelta(seconds=round(seconds)))

@@ -14,6 +14,7 @@ from reach_fabric.fabric.client.blocking_replies import SyncReplies
 from reach_fabric.fabric.client.connect import connect
 from reach_fabric.fabric.client.fabric import Fabric
 from reach_fabric.fabric.client.reports import DeliveryReport
+from reach_fabric.fabric.client.search import TaskFilter, TaskPage
 from reach_fabric.fabric.client.task import Task
 from reach_fabric.fabric.client.tools import Tools
 from reach_fabric.protocols.alerts import Alert
@@ -156,6 +157,9 @@ class SyncFabric:
     def task(self, task_id: str, agent: Agent[Any, R]) -> "SyncTask[R]": ...
     def task(self, task_id: str, agent: Any = None) -> Any:
         return self._blocking(self._current().fabric.task(task_id, agent))
+
+    def tasks(self, *, limit: int = 50, after: str | None = None, **wanted: Unpack[TaskFilter]) -> TaskPage:
+        return self._run(lambda fabric: fabric.tasks(limit=limit, after=after, **wanted))
 
     def state(self, agent: Agent[Any, Any] | str, key: str) -> Any:
         return self._run(lambda fabric: fabric.state(agent, key))

@@ -1,12 +1,16 @@
 """A caller's view of a running app."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from reach_fabric.fabric.agent import Agent
 from reach_fabric.fabric.client.inbox import Inbox
+from reach_fabric.fabric.client.owned import OwnedTask, require_owner
+from reach_fabric.fabric.client.reports import DeliveryReport
+from reach_fabric.fabric.client.search import TaskFilter, TaskPage, search
 from reach_fabric.fabric.client.sender import Request, Sender, target_of
 from reach_fabric.fabric.client.task import Task
 from reach_fabric.fabric.people.client import People
@@ -19,7 +23,7 @@ from reach_fabric.protocols.alerts import Alert
 from reach_fabric.protocols.envelope import Envelope
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.health import Overview
-from reach_fabric.protocols.identity import random_id
+from reach_fabric.protocols.identity import derived_id, random_id
 from reach_fabric.protocols.limits import Replicas
 from reach_fabric.protocols.options import Options, check_count, check_text
 
@@ -33,6 +37,9 @@ R = TypeVar("R")
 class Fabric(Sender):
     """Made by `app.run()`, `app.test()` or `connect()`."""
 
+    _owner: str | None = None
+    _confined_to: str | None = None
+
     def __init__(self, session: Session, agents: Mapping[str, Agent[Any, Any]] | None = None) -> None:
         self._session, self._agents = session, agents or {}
         # Where the agent is at hand, a payload sent to its name is checked before it is stored.
@@ -40,6 +47,16 @@ class Fabric(Sender):
             name: replace(agent.target, result=plain_json("the result"))
             for name, agent in (agents or {}).items()
         }
+
+    def acting_for(self, owner: str, *, sees_all: bool = False) -> Self:
+        """A view for one caller of a door. What it sends is theirs, and its idempotency keys are their own.
+
+        Unless it `sees_all`, `task`, `tasks` and `delivery` find nobody else's. Nothing more is confined.
+        """
+        view = copy(self)
+        view._owner = check_text("an owner", owner, self._session.limits)
+        view._confined_to = None if sees_all else owner
+        return view
 
     @property
     def redis_url(self) -> str:
@@ -79,7 +96,21 @@ class Fabric(Sender):
     def task(self, task_id: str, agent: Agent[Any, Any] | None = None) -> Task[Any]:
         """A handle on a stored task. Name its agent to get a typed result rather than plain JSON."""
         check_text("a task id", task_id, self._session.limits)
-        return Task(self._session, task_id, agent.target.result if agent else plain_json("the result"))
+        codec = agent.target.result if agent else plain_json("the result")
+        if self._confined_to:
+            return OwnedTask(self._session, task_id, codec, self._confined_to)
+        return Task(self._session, task_id, codec)
+
+    async def tasks(
+        self, *, limit: int = 50, after: str | None = None, **wanted: Unpack[TaskFilter]
+    ) -> TaskPage:
+        """The stored root tasks that match, newest first, with the unfinished before the finished."""
+        return await search(self._session, self._confined_to, wanted, limit, after)
+
+    async def delivery(self, task_id: str) -> DeliveryReport:
+        if self._confined_to:
+            await require_owner(self._session, self.task(task_id).id, self._confined_to)
+        return await super().delivery(task_id)
 
     async def state(self, agent: Agent[Any, Any] | str, key: str) -> Any:
         """The committed state of a key. A key with none gives the default, or None if `agent` is a name."""
@@ -139,6 +170,10 @@ class Fabric(Sender):
             address = self._named.get(address, address)
         request = super()._request(address, payload, options)
         request.envelope.id = random_id()
+        if self._owner:
+            request.envelope.owner = self._owner
+            if request.idempotency_key:
+                request.idempotency_key = derived_id(self._owner, request.idempotency_key)
         request.hold_idempotency_key()
         self._session.tracing.mark_send(request.envelope)
         return request

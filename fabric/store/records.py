@@ -123,6 +123,7 @@ class TaskRecord(Struct):
     spent: float = 0
     children: int = 0
     events: int = 0
+    owner: str | None = None
 
 
 class Spec(Struct, omit_defaults=True):

@@ -199,6 +199,15 @@ class Store:
     async def milestones(self, task_id: str, events: int) -> list[tuple[int, Envelope]]:
         return msgspec.convert(await self._pages("milestones", task_id, events), list[tuple[int, Envelope]])
 
+    async def search(
+        self, source: str, wanted: dict[str, Any], most: int, before: str | None
+    ) -> tuple[list[str], str | None]:
+        ids, place = await self.call("search", source, wanted, most, before or False)
+        return list(ids), place or None
+
+    async def owner(self, task_id: str) -> str | None:
+        return await self.call("owner", task_id) or None
+
     async def review(self, first: int, count: int) -> list[str]:
         return list(await self.call("review", first, count))
 

@@ -80,7 +80,7 @@ def _known(typed: str, names: list[str]) -> str:
 
 
 async def _row(fabric: "Fabric", name: str, queue: "QueueOverview") -> dict[str, Any]:
-    from reach_fabric.cli.status import state_of
+    from reach_fabric.fabric.client.explain import state_of
     from reach_fabric.fabric.store.upkeep import ChannelStore
 
     health = (await fabric.health()).get(queue.address)

@@ -1,6 +1,5 @@
 """Printing, for people and for programs. What users and agents wrote stays text."""
 
-from datetime import timedelta
 from typing import Any
 
 import msgspec
@@ -8,6 +7,7 @@ import pydantic_core
 from rich.console import Console
 
 from reach_fabric.protocols.errors import TaskFailed
+from reach_fabric.protocols.wording import duration as duration
 from reach_fabric.protocols.wording import inert
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -21,13 +21,6 @@ def print_json(value: Any, *, indent: int = -1) -> None:
 
 def lines_of(text: str) -> str:
     return "\n".join(map(inert, text.split("\n")))
-
-
-def duration(span: timedelta) -> str:
-    seconds = span.total_seconds()
-    if seconds < 1:
-        return f"{seconds * 1000:.0f} ms"
-    return f"{seconds:.1f} s" if seconds < 120 else str(timedelta(seconds=round(seconds)))
 
 
 def show_error(error: Exception, as_json: bool) -> None:

@@ -4,29 +4,15 @@ from datetime import UTC, datetime
 
 from rich.table import Column, Table
 
-from reach_fabric.cli.output import duration, out, print_json
+from reach_fabric.cli.output import out, print_json
 from reach_fabric.cli.place import Place
-from reach_fabric.protocols.events import Status, Wait
+from reach_fabric.fabric.client.explain import describe_wait as describe_wait
+from reach_fabric.fabric.client.explain import state_of, why_waiting
+from reach_fabric.protocols.events import Status
 from reach_fabric.protocols.health import HealthTable, Overview, QueueOverview
-from reach_fabric.protocols.wording import inert
+from reach_fabric.protocols.wording import duration, inert
 
 _SHOWN_FAILURES = 10
-_WAITS = {
-    "subtask": "its subtask {task_id} at {address}",
-    "key": "its key, which task {task_id} holds",
-    "slot": "a free slot at {address}",
-    "actor": "an actor of {address}; none is running",
-    "breaker": "{address}, which is down after repeated failures",
-    "pause": "{address}, which is paused",
-    "timer": "a timer, until {until:%Y-%m-%d %H:%M:%S %Z}",
-    "mail": "the next message of its key",
-    "signal": "an answer or a receipt",
-}
-
-
-def describe_wait(wait: Wait) -> str:
-    until = wait.until and wait.until.astimezone()
-    return inert(_WAITS[wait.kind].format(task_id=wait.task_id, address=wait.address, until=until))
 
 
 async def show_status(place: Place, task_id: str | None, as_json: bool) -> int:
@@ -49,20 +35,12 @@ def _show_task(status: Status) -> None:
     out.print(
         f"task {status.id} at {inert(status.address)}: {status.state} ({ago}), attempt {status.attempt}"
     )
-    for wait in status.waiting_for:
-        out.print(f"  waits for {describe_wait(wait)}")
+    for reason in why_waiting(status):
+        out.print(f"  {inert(reason)}")
     if status.last_error:
         out.print(f"  last error: {inert(status.last_error)}")
     if status.under_review:
         out.print("  kept for review")
-
-
-def state_of(queue: QueueOverview) -> str:
-    if queue.paused or queue.tripped:
-        return "paused" if queue.paused else "breaker open"
-    if queue.quota_left == 0 or (queue.wait and (queue.throttled or not queue.up)):
-        return "quota used" if queue.quota_left == 0 else "throttled"
-    return "not running" if not queue.up else "up" if queue.hosts else "resting"
 
 
 def _actors_of(queue: QueueOverview) -> str:

@@ -25,7 +25,7 @@ local breaker, tasks, trees, handoff, deadlock, receiving, hosts, chores = {}, {
 local signals, questions, forwarding = {}, {}, {}
 local rates, pacing, deliveries, trails, alerts = {}, {}, {}, {}, {}
 local people, personal, campaigns = {}, {}, {}
-local routes, responses, goals = {}, {}, {}
+local routes, responses, goals, listing = {}, {}, {}, {}
 
 -- How much of a job of any size one tick does.
 local CHUNK = 500
@@ -60,13 +60,15 @@ local function call(name, key, ...)
 end
 
 -- A command that takes many values costs little more than one that takes one.
-local function later(name, key, value)
+local function later(name, key, value, partner)
   local command = pending[key]
-  if command and command[1] == name and #command < CHUNK then
-    command[#command + 1] = value
+  local length = command and #command
+  if command and command[1] == name and length < CHUNK then
+    command[length + 1] = value
+    if partner then command[length + 2] = partner end
   else
     if command then flush(key) end
-    pending[key] = {name, key, value}
+    pending[key] = partner and {name, key, value, partner} or {name, key, value}
   end
 end
 
@@ -153,6 +155,7 @@ function records.delete_task(task)
   local id = task.id
   known_tasks[id], changed_tasks[id], changed_bodies[id] = false, nil, nil
   redis_call('UNLINK', prefix .. 'task:' .. id, prefix .. 'body:' .. id)
+  if task.owner or task.conversation then listing.forget(task) end
   if task.in_history then deliveries.unlist(task) end
   if task.provider_ids or task.awaited_on then trails.forget(task) end
   if task.events or task.logged or task.hop then

@@ -74,6 +74,7 @@ function tasks.create(envelope, parent, bound)
   if envelope.trace then task.trace = envelope.trace end
   if envelope.priority then task.priority = envelope.priority end
   if envelope.conversation then task.conversation = envelope.conversation end
+  if envelope.owner then task.owner = envelope.owner end
   if envelope.via then task.via = envelope.via end
   if envelope.kind ~= 'dispatch' then task.own = envelope.kind end
   if parent then adopt(task, parent, envelope, bound) end
@@ -101,6 +102,7 @@ end
 function tasks.start(task, envelope)
   local subscribers = addresses.spec(task.to).subscribers
   local terms, due = envelope.terms, nil
+  if not task.root then listing.add(task) end
   if terms then
     task.budget, task.progress_to, task.progress_via = terms.budget, terms.progress_to, terms.progress_via
     due = terms.due or terms.delay and now + terms.delay
