@@ -13,6 +13,7 @@ from pydantic import (
 from reach_fabric.protocols.abilities import Environment
 from reach_fabric.protocols.alerts import Alerts
 from reach_fabric.protocols.callbacks import Callbacks
+from reach_fabric.protocols.history import HistorySettings
 from reach_fabric.protocols.limits import Limits, Rate
 from reach_fabric.protocols.people import PersonId, Profile, Region
 from reach_fabric.protocols.policy import Policy
@@ -49,6 +50,7 @@ class Config(Section):
     rates: dict[Name, Rate] = Field(default_factory=dict)
     callbacks: Callbacks = Callbacks()
     alerts: Alerts = Alerts()
+    history: HistorySettings = HistorySettings()
     environment: Environment = "production"
     """In `test`, every message is treated as test-only."""
     policy: Policy = Policy()

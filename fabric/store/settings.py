@@ -7,17 +7,18 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from reach_fabric.protocols.abilities import ChannelProfile, Environment, Pace, Window
+from reach_fabric.protocols.abilities import ChannelProfile, Environment, Window
 from reach_fabric.protocols.address import CHANNEL
 from reach_fabric.protocols.alerts import Alerts
 from reach_fabric.protocols.callbacks import Callbacks
 from reach_fabric.protocols.config import Config
+from reach_fabric.protocols.history import HistorySettings
 from reach_fabric.protocols.identity import derived_id
 from reach_fabric.protocols.limits import Limits, Rate
 from reach_fabric.protocols.policy import Policy
 from reach_fabric.protocols.templates import Templates
 
-_OF_AGENTS = ("limits", "rates", "relaxed", "trace_ui", "data_dir")
+_OF_AGENTS = ("limits", "rates", "relaxed", "trace_ui", "data_dir", "history")
 
 
 class Settings(BaseModel, frozen=True):
@@ -28,6 +29,7 @@ class Settings(BaseModel, frozen=True):
     templates: Templates = {}
     callbacks: Callbacks = Callbacks()
     alerts: Alerts = Alerts()
+    history: HistorySettings = HistorySettings(enabled=False)
     environment: Environment = "production"
     policy: Policy = Policy()
     relaxed: bool = False
@@ -89,7 +91,7 @@ class Settings(BaseModel, frozen=True):
         }
         periods["half_life"] = math.ceil(self.policy.learning.half_life * 1000)
         memory = {"memory": int(limits.memory)} if limits.memory else {}
-        paces = {CHANNEL + name: _for_script(profile.pace) for name, profile in self.channels.items()}
+        paces = {CHANNEL + name: _for_script(profile) for name, profile in self.channels.items()}
         whole = self.model_dump_json()
         return {**periods, **counts, **memory, "paces": paces, "whole": whole, "digest": derived_id(whole)}
 
@@ -100,8 +102,11 @@ def _window(rate: Window) -> dict[str, int]:
     return {"most": rate.amount, "period": math.ceil(period * 1000)}
 
 
-def _for_script(pace: Pace) -> dict[str, Any]:
+def _for_script(profile: ChannelProfile) -> dict[str, Any]:
+    pace = profile.pace
     limits: dict[str, Any] = {"patience": round(pace.patience * 1000)}
+    if profile.abilities.cost:
+        limits["price"] = profile.abilities.cost
     if pace.rate:
         limits["window"] = _window(pace.rate)
     if pace.per_recipient:

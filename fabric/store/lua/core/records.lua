@@ -25,6 +25,7 @@ local breaker, tasks, trees, handoff, deadlock, receiving, hosts, chores = {}, {
 local signals, questions, forwarding = {}, {}, {}
 local rates, pacing, deliveries, trails, alerts = {}, {}, {}, {}, {}
 local people, personal, campaigns = {}, {}, {}
+local archive, listeners = {}, {}
 local routes, responses, goals, listing = {}, {}, {}, {}
 
 -- How much of a job of any size one tick does.
