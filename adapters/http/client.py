@@ -54,8 +54,12 @@ class HttpClient:
         json: object = None,
         form: Fields | None = None,
         body: bytes = b"",
+        connect_to: str | None = None,
     ) -> HttpAnswer:
-        """The server's answer, whatever its status. Without one, raises `SendFailed`."""
+        """The server's answer, whatever its status. Without one, raises `SendFailed`.
+
+        With the IP address `connect_to`, the URL's host is not looked up.
+        """
         usual = {"user-agent": "reach-fabric"}
         if json is not None:
             body, usual["content-type"] = json_bytes(json), "application/json; charset=utf-8"
@@ -74,6 +78,8 @@ class HttpClient:
             )
         if request is None:
             raise SendFailed("permanent", "the URL is not valid")
+        if connect_to:
+            _pin(request, connect_to)
         if not trace.get_current_span().is_recording():
             return await self._exchange(request)
         return await self._traced_exchange(request)
@@ -148,6 +154,14 @@ class HttpClient:
             case TimeoutError():
                 return SendFailed("unknown", f"no answer within {self._settings.timeout:g} s of the request")
         return SendFailed("unknown", f"no valid answer followed the request ({type(cause).__name__})")
+
+
+def _pin(request: httpx.Request, address: str) -> None:
+    """The certificate is still held to the URL's host, so the connection must serve no other."""
+    request.headers.update({"host": request.url.netloc.decode(), "connection": "close"})
+    if request.url.scheme == "https":
+        request.extensions = {**request.extensions, "sni_hostname": request.url.raw_host.decode()}
+    request.url = request.url.copy_with(host=address)
 
 
 def _new_transport(http2: bool) -> httpx.AsyncBaseTransport:

@@ -14,7 +14,7 @@ from typing import Any
 from redis.asyncio.connection import AbstractConnection
 
 from reach_fabric.fabric.store import script
-from reach_fabric.fabric.store.batches import WITNESSED, Batches, OnVerdict, unpack
+from reach_fabric.fabric.store.batches import WITNESSED, Batches, OnVerdict, Outage, unpack
 from reach_fabric.fabric.store.discovery import FAILURES, NotServing, command, find_primary, read_info
 from reach_fabric.fabric.store.location import locate
 from reach_fabric.fabric.store.server import (
@@ -51,7 +51,7 @@ class Link:
         """How many replicas must have a write before it counts."""
         self.on_notices: Callable[[bytes], Awaitable[None]]
         self.on_reconnect: Callable[[], None]
-        self._patient = patient
+        self.patient = patient
         self._location = locate(url)
         self._connections: list[AbstractConnection] = []
         # Until the app's settings are known, nothing is written.
@@ -78,7 +78,7 @@ class Link:
         if not self._closed:
             self._batches.add(operation, on_verdict, carrier, expected)
         # What a stopped host's last handlers say would be fenced anyway.
-        elif not self._patient:
+        elif not self.patient:
             raise Rejected("this fabric is closed: use it inside its `async with` block")
 
     def call(self, operation: tuple[Any, ...], expected: int = 0) -> asyncio.Future[Any]:
@@ -86,6 +86,14 @@ class Link:
         future = self._loop.create_future()
         self.send(operation, partial(settle, future), None, expected)
         return future
+
+    async def answers(self) -> bool:
+        """Whether Redis answers within a moment."""
+        if self._batches.write is None:
+            return False
+        asked = self.call(("confirm",))
+        answered, _ = await asyncio.wait([asked], timeout=PATIENCE / 2)
+        return bool(answered) and not isinstance(asked.result(), Outage)
 
     async def open(self) -> None:
         try:
@@ -178,7 +186,7 @@ class Link:
                 if not told:
                     logger.warning("%s; trying again", unreachable(self.url, error))
                 told = True
-                if not self._patient:
+                if not self.patient:
                     self._batches.give_up(unreachable(self.url, error))
             await asyncio.sleep(pause)
             pause = min(pause * 2, 0.25)

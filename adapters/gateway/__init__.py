@@ -1,0 +1,1 @@
+"""The gateway: the HTTP API, and the login in front of every door."""

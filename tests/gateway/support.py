@@ -1,0 +1,52 @@
+"""An app under `app.test`, with its gateway on a free port."""
+
+import socket
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+from reach_fabric.adapters.gateway.tokens import TOKEN_FILE, Tokens
+from reach_fabric.testing.kit import TestFabric
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@dataclass
+class RunningGateway:
+    fabric: TestFabric
+    port: int
+    operator: str
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    @property
+    def tokens(self):
+        return Tokens(self.fabric._session)
+
+    async def token(self, name, scopes=("agents",), **options):
+        return await self.tokens.create(name, scopes, **options)
+
+    def client(self, token=None, **options):
+        """The operator's by default, and with "" nobody's."""
+        token = self.operator if token is None else token
+        headers = {"authorization": f"Bearer {token}"} if token else {}
+        # Loading certificates would take longer than most tests.
+        options = {"timeout": 30, "trust_env": False, "verify": False, **options}
+        return httpx.AsyncClient(base_url=self.url, headers=headers, **options)
+
+
+@asynccontextmanager
+async def running_gateway(app, config=None, **options):
+    config = dict(config or (app.config if isinstance(app.config, dict) else {}))
+    config["gateway"] = {"port": free_port(), **(config.get("gateway") or {})}
+    async with app.test(config=config, **options) as fabric:
+        operator = Path(fabric._session.settings.data_dir, TOKEN_FILE).read_text().strip()
+        yield RunningGateway(fabric, config["gateway"]["port"], operator)
