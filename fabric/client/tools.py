@@ -1,6 +1,7 @@
-"""The capability registry: agents and channels as tools for a model."""
+"""The capability registry: agents, channels and the tools of remote servers, for a model."""
 
 import re
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from copy import deepcopy
 from functools import cached_property
@@ -34,12 +35,38 @@ class Description(msgspec.Struct):
     """The schema that a person's answer must fit, should a task be handed to one."""
 
 
+class RemoteDescription(Description):
+    """One of the tools that a server lists. The registry stores them as a list under its address."""
+
+    remote: str = ""
+    """Its name there."""
+
+
+_read_entry = msgspec.json.Decoder(Description | list[RemoteDescription]).decode
+
+
+def descriptions(stored: Iterable[str]) -> list[Description]:
+    """The app's own keep their names, and a remote tool whose name is taken gets a longer one."""
+    entries = [_read_entry(json) for json in stored]
+    own = [entry for entry in entries if isinstance(entry, Description)]
+    remote = [tool for entry in entries if isinstance(entry, list) for tool in entry]
+    uses = Counter(tool.name for tool in [*own, *remote])
+    for tool in remote:
+        if uses[tool.name] > 1:
+            tool.name = _set_apart(tool.name, f"{tool.address}/{tool.remote}")
+    return [*own, *remote]
+
+
 def tool_name(address: str) -> str:
     """Both providers allow only letters, digits, '_' and '-' in ASCII, up to 64."""
     name = re.sub(r"[^A-Za-z0-9_-]", "_", address.replace(":", "_"))
     if len(name) <= _LONGEST_NAME and name == address.replace(":", "_"):
         return name
-    return f"{name[: _LONGEST_NAME - 7]}_{derived_id(address)[:6]}"
+    return _set_apart(name, address)
+
+
+def _set_apart(name: str, whole: str) -> str:
+    return f"{name[: _LONGEST_NAME - 7]}_{derived_id(whole)[:6]}"
 
 
 def describe(
@@ -70,37 +97,24 @@ def describe(
     return msgspec.json.encode(described).decode()
 
 
-class Tool:
-    """Call it with the model's arguments by name."""
+class Parameters:
+    """Turns a model's arguments into a tool's payload."""
 
-    def __init__(self, described: Description, call: CallTool) -> None:
-        self.name, self.address, self.description = described.name, described.address, described.description
-        self.parameters = described.parameters
-        """The JSON schema of its arguments."""
-        self._described, self._call = described, call
+    def __init__(self, described: Description) -> None:
+        self._described = described
 
-    def __repr__(self) -> str:
-        return f"<Tool {self.name}>"
-
-    @property
-    def takes_text(self) -> bool:
-        """Whether its whole payload is one string."""
-        wrapped = self.parameters["properties"].get(self._described.wrapped_in, {})
-        return bool(wrapped.get("type") == "string")
-
-    async def __call__(self, /, **arguments: Any) -> Any:
-        return await self.call(arguments)
-
-    async def call(self, arguments: Mapping[str, Any] | str, **options: Unpack[Options]) -> Any:
+    def payload(self, arguments: Mapping[str, Any] | str) -> Any:
         """`arguments` may be JSON text. Bad ones raise `Rejected`, in words that a model can act on."""
+        described = self._described
         try:
             given = (
                 pydantic_core.from_json(arguments or "{}") if isinstance(arguments, str) else dict(arguments)
             )
             given = pydantic_core.to_jsonable_python(given)
         except (ValueError, TypeError) as error:
-            raise Rejected(f"the arguments for {self.name} are not JSON: {clip(str(error), 200)}") from None
-        if problem := next(self._validator.iter_errors(given), None):
+            why = clip(str(error), 200)
+            raise Rejected(f"the arguments for {described.name} are not JSON: {why}") from None
+        if problem := self._problem_with(given):
             # jsonschema's other messages quote the value, which must stay out of spans and logs.
             names_only = problem.validator in ("required", "additionalProperties")
             rule = (
@@ -108,17 +122,62 @@ class Tool:
                 if names_only
                 else f"must satisfy {problem.validator}: {problem.validator_value}"
             )
-            raise Rejected(f"bad arguments for {self.name}: at {problem.json_path}, {clip(rule, 300)}")
-        wrapped_in = self._described.wrapped_in
-        payload = given.get(wrapped_in) if wrapped_in else given
-        result = await self._call(self.name, self.address, self._described.keyed, payload, options)
-        return pydantic_core.to_jsonable_python(result)
+            raise Rejected(f"bad arguments for {described.name}: at {problem.json_path}, {clip(rule, 300)}")
+        if isinstance(described, RemoteDescription):
+            return {"tool": described.remote, "arguments": given}
+        return given.get(described.wrapped_in) if described.wrapped_in else given
+
+    def _problem_with(self, given: Any) -> Any:
+        try:
+            return next(self._validator.iter_errors(given), None)
+        except Exception:
+            # The server checks them too, and its schema may be in a dialect that only it can read.
+            if isinstance(self._described, RemoteDescription):
+                return None
+            raise
 
     @cached_property
     def _validator(self) -> Any:
-        from jsonschema import Draft202012Validator
+        return validator_of(self._described.parameters)
 
-        return Draft202012Validator(self.parameters)
+
+def validator_of(schema: dict[str, Any]) -> Any:
+    """With a registry of its own, it fetches no `$ref` from the network."""
+    from jsonschema import Draft202012Validator
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+
+    return validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+
+
+class Tool:
+    """Call it with the model's arguments by name."""
+
+    def __init__(self, described: Description, call: CallTool) -> None:
+        self.name, self.address, self.description = described.name, described.address, described.description
+        self.parameters = described.parameters
+        """The JSON schema of its arguments."""
+        self.remote = described.remote if isinstance(described, RemoteDescription) else None
+        """For a tool of an MCP server, its name there."""
+        self._described, self._call, self._parameters = described, call, Parameters(described)
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+    @property
+    def takes_text(self) -> bool:
+        """Whether its whole payload is one string."""
+        wrapped_in = self._described.wrapped_in
+        return bool(wrapped_in and self.parameters["properties"].get(wrapped_in, {}).get("type") == "string")
+
+    async def __call__(self, /, **arguments: Any) -> Any:
+        return await self.call(arguments)
+
+    async def call(self, arguments: Mapping[str, Any] | str, **options: Unpack[Options]) -> Any:
+        """`arguments` may be JSON text. Bad ones raise `Rejected`, in words that a model can act on."""
+        payload = self._parameters.payload(arguments)
+        result = await self._call(self.name, self.address, self._described.keyed, payload, options)
+        return pydantic_core.to_jsonable_python(result)
 
     def openai(self) -> dict[str, Any]:
         """In the form of the Chat Completions API."""
@@ -141,7 +200,7 @@ class Tools(Mapping[str, Tool]):
 
     @classmethod
     def described(cls, stored: Iterable[str], call: CallTool) -> Self:
-        return cls(Tool(msgspec.json.decode(json, type=Description), call) for json in stored)
+        return cls(Tool(described, call) for described in descriptions(stored))
 
     def __getitem__(self, name: str) -> Tool:
         return self._tools[name]

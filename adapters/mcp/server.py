@@ -1,0 +1,56 @@
+"""Our tools as a server of the official package, for either transport."""
+
+import asyncio
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any
+
+from mcp import types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+
+from reach_fabric.adapters.mcp.serving import Desk, Guest
+
+Call = ServerRequestContext[Any, Any]
+
+INSTRUCTIONS = (
+    "Each call is a durable task. One that outlasts the call returns the state 'pending' and a task_id, and "
+    "goes on: get its result with task_result, even hours later, or stop it with cancel_task."
+)
+
+
+def make_server(app: str, desk: Desk, guest_of: Callable[[Call], Guest]) -> Server[Any]:
+    async def list_tools(ctx: Call, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=await desk.tools(guest_of(ctx)))
+
+    async def call_tool(ctx: Call, params: types.CallToolRequestParams) -> types.CallToolResult:
+        meta = ctx.meta or {}
+        report = None if meta.get("progress_token") is None else ctx.session.report_progress
+        return await desk.call(guest_of(ctx), params.name, params.arguments or {}, meta, report)
+
+    async def listen(
+        ctx: Call, params: types.SubscriptionsListenRequestParams
+    ) -> types.SubscriptionsListenResult:
+        """The store is watched only while someone listens."""
+        bus = InMemorySubscriptionBus()
+
+        async def announce() -> None:
+            async for _ in desk.catalog.changes():
+                await bus.publish(ToolsListChanged())
+
+        watch = asyncio.create_task(announce())
+        try:
+            return await ListenHandler(bus)(ctx, params)
+        finally:
+            watch.cancel()
+
+    return Server(
+        app,
+        version=version("reach-fabric"),
+        instructions=INSTRUCTIONS,
+        # No argument travels as a header. Without this, the library would list the tools at every call.
+        get_tool_input_schema=lambda _: None,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+        on_subscriptions_listen=listen,
+    )
