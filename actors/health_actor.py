@@ -4,6 +4,7 @@ import asyncio
 
 from reach_fabric.actors.base import SessionActor
 from reach_fabric.actors.span_relay import Export, post_here
+from reach_fabric.fabric.client.stream import StreamIntake
 from reach_fabric.fabric.health.aggregator import Aggregator
 from reach_fabric.fabric.schedules import Scheduler
 from reach_fabric.fabric.session import Session
@@ -14,6 +15,7 @@ class HealthActor(SessionActor):
     async def begin(self, session: Session) -> None:
         session.spawn(Aggregator().publish_forever(session.store))
         session.spawn(Scheduler(session.store, self.roster.schedules).fire_forever())
+        session.spawn(StreamIntake(session).take_forever())
         self._metrics = asyncio.create_task(export_metrics_forever(session))
 
     async def finish(self, patience: float | None) -> None:

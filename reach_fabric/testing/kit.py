@@ -15,6 +15,7 @@ from reach_fabric.actors.private_redis import private_redis
 from reach_fabric.adapters.callbacks.service import CALLBACKS
 from reach_fabric.fabric.client.connect import open_session
 from reach_fabric.fabric.client.fabric import Fabric
+from reach_fabric.fabric.client.stream import StreamIntake
 from reach_fabric.fabric.delivery.receipts import record_receipt
 from reach_fabric.fabric.delivery.upkeep import Upkeep, keep_up
 from reach_fabric.fabric.health.aggregator import Aggregator
@@ -192,4 +193,5 @@ async def run_in_process(plan: Plan, outbox: Outbox) -> AsyncIterator[TestFabric
         await fabric._scheduler.fire_due()
         session.spawn(Aggregator().publish_forever(session.store))
         session.spawn(fabric._scheduler.fire_forever())
+        session.spawn(StreamIntake(session).take_forever())
         yield fabric

@@ -1,6 +1,7 @@
 -- post: accept a dispatch from outside. With `watch`, the caller is told of its end.
 -- Replies: 0 | the id of the task that holds its idempotency key | a refusal (nothing written).
-function ops.post(envelope, watch, body)
+-- `excused` bytes of memory do not count against it.
+function ops.post(envelope, watch, body, excused)
   envelope.body = body or envelope.body
   local refusal, earlier_id = tasks.check(envelope)
   if refusal or earlier_id then return refusal or earlier_id end
@@ -9,7 +10,7 @@ function ops.post(envelope, watch, body)
     if watch then queries.watch(task.id) end
     return 0
   end
-  if memory.is_over(memory.REFUSE_OUTSIDERS, #envelope.body) then return memory.refusal() end
+  if memory.is_over(memory.REFUSE_OUTSIDERS, #envelope.body - (excused or 0)) then return memory.refusal() end
   task = tasks.create(envelope)
   if watch then task.watchers = {caller} end
   tasks.start(task, envelope)
