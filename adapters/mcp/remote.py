@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import shlex
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -65,11 +65,13 @@ class LeftOut:
 
 
 def mcp_agents(
-    servers: Mapping[str, McpServer], origin: str, *, is_test: bool = False
-) -> list[Agent[Any, Any]]:
+    servers: Mapping[str, McpServer], origin: str, *, but: Container[str] = (), is_test: bool = False
+) -> dict[str, Agent[Any, Any]]:
+    """By address, for each server whose address is not in `but`."""
     if servers:
         require_package("the `mcp` section of the config")
-    return [_agent(name, server, origin, is_test) for name, server in servers.items()]
+    wanted = {name: server for name, server in servers.items() if MCP + name not in but}
+    return {MCP + name: _agent(name, server, origin, is_test) for name, server in wanted.items()}
 
 
 def _agent(name: str, server: McpServer, origin: str, is_test: bool) -> Agent[Any, Any]:
