@@ -5,12 +5,15 @@
 import base64
 from collections.abc import Mapping
 from hashlib import sha256
+from urllib.parse import parse_qsl
 
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from reach_fabric.fabric.replies.answering import Form, Given, choices_of
 from reach_fabric.fabric.replies.shapes import Unfitting
+
+_MOST_FIELDS = 1000
 
 _STYLE = """
 :root { color-scheme: light dark; font: 1.0625rem/1.5 system-ui, sans-serif; color: var(--ink); background: var(--ground);
@@ -136,6 +139,11 @@ def answer_forms(
     return Markup(
         _ANSWER_FORMS.render(fields=fields, choices=choices, hidden=hidden, entered=entered, action=action)
     )
+
+
+def form_entries(body: bytes) -> dict[str, str]:
+    """Raises `ValueError`."""
+    return dict(parse_qsl(body.decode(), errors="strict", max_num_fields=_MOST_FIELDS))
 
 
 def given_in(form: Form, entered: Mapping[str, str]) -> Given:

@@ -118,7 +118,11 @@ function ops.answer(id, digest, note, channel, body)
   questions.close(task, 'answered')
   local _, ledger = deliveries.find(id)
   local carrier = ledger and (ledger.trails and ledger.trails[channel] and channel or ledger.sent and ledger.sent.channel)
-  if carrier then trails.receipt(carrier, {delivery = id, status = 'replied'}) end
+  -- An operator's answer, on "console:TOKEN", says nothing of how the person responds.
+  if not string.find(channel, '^console:') then
+    people.note_activity(task.to)
+    if carrier then trails.receipt(carrier, {delivery = id, status = 'replied'}) end
+  end
   events.append(task, {kind = 'progress', text = note})
   return {'accepted', not task.linked and task.trace or '', task.conversation or task.root or task.id}
 end
@@ -128,6 +132,7 @@ function ops.pass_on(digest, person_id, envelope, body)
   envelope.body = body or envelope.body
   local refusal = addresses.check(envelope.to, envelope.key)
   if refusal or not is_new(digest) then return refusal or 0 end
+  people.note_activity('person:' .. person_id)
   -- From here on a bare "yes" may be meant for the agent.
   for _, question in ipairs((questions.recent('person:' .. person_id))) do
     if not question.talked then
