@@ -13,6 +13,7 @@ from pydantic import (
 from reach_fabric.protocols.abilities import Environment
 from reach_fabric.protocols.alerts import Alerts
 from reach_fabric.protocols.callbacks import Callbacks
+from reach_fabric.protocols.gateway import GatewaySettings
 from reach_fabric.protocols.history import HistorySettings
 from reach_fabric.protocols.limits import Limits, Rate
 from reach_fabric.protocols.people import PersonId, Profile, Region
@@ -49,6 +50,8 @@ class Config(Section):
     templates: Templates = Field(default_factory=dict)
     rates: dict[Name, Rate] = Field(default_factory=dict)
     callbacks: Callbacks = Callbacks()
+    gateway: GatewaySettings | None = None
+    """Without it, only `reach run` and `reach deploy` start the gateway."""
     alerts: Alerts = Alerts()
     history: HistorySettings = HistorySettings()
     environment: Environment = "production"

@@ -17,7 +17,11 @@ class ConfigError(ReachError):
 
 
 class Rejected(ReachError):
-    """The request was certainly not stored."""
+    """The request was certainly not stored. `code` sorts it: `conflict`, `full`, `unavailable` and others."""
+
+    def __init__(self, message: str, code: str = "rejected") -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class Unconfirmed(ReachError):

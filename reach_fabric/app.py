@@ -10,6 +10,7 @@ from reach_fabric.adapters.callbacks.service import CALLBACKS
 from reach_fabric.adapters.channels.function import Send, channel_of
 from reach_fabric.adapters.channels.registry import ChannelPlan, plan_channels
 from reach_fabric.adapters.config_file import ConfigSource, load_config
+from reach_fabric.adapters.gateway.service import gateway_services
 from reach_fabric.fabric.agent import Agent, AgentOptions
 from reach_fabric.fabric.client.fabric import Fabric
 from reach_fabric.fabric.delivery.channel_agent import channel_agent
@@ -202,6 +203,7 @@ class App:
             check_templates(config.templates, channels, config.origin)
         settings = Settings.of(config, {name: channel.profile for name, channel in channels.items()}, ui)
         services = [CALLBACKS] if config.callbacks.public_url or needs_upkeep(hosted) else []
+        services += gateway_services(config)
         schedules = [recurrence.checked(agents, settings) for recurrence in self._recurrences]
         return Plan(
             self.name, settings, hosted, set(agents), declared_people(config, settings), schedules, services

@@ -35,14 +35,14 @@ def is_trouble(verdict: Any) -> bool:
 
 async def error_for(verdict: Any, link: Link) -> BaseException:
     if isinstance(verdict, Outage):
-        return Rejected(verdict.message)
+        return Rejected(verdict.message, "unavailable")
     code, detail = verdict["refused"], verdict.get("detail", "")
     if code in ("unknown", "no_queue"):
         names = await link.call(("names", detail))
         known = [name for name in names if name != ROUTER] if isinstance(names, list) else []
         if code == "no_queue":
             known = [name for name in known if not name.startswith((PERSON, TOPIC))]
-        return Rejected(f"{_MESSAGES[code].format(clip(detail, 100))}. {suggest(detail, known)}")
+        return Rejected(f"{_MESSAGES[code].format(clip(detail, 100))}. {suggest(detail, known)}", "unknown")
     if code == "gone":
         return TaskGone(detail)
     if code == "closed":
@@ -52,5 +52,5 @@ async def error_for(verdict: Any, link: Link) -> BaseException:
     if code == "fenced":
         return asyncio.CancelledError("this handler no longer holds its task")
     if code in _MESSAGES:
-        return Rejected(_MESSAGES[code].format(detail))
+        return Rejected(_MESSAGES[code].format(detail), code)
     return ReachError(f"an operation failed inside Redis: {detail}")
