@@ -19,28 +19,11 @@ def answer(
     as_json: AsJson = False,
 ) -> None:
     """List a person's open questions, or answer one for them."""
-    from reach_fabric.cli.output import lines_of, out, print_json
     from reach_fabric.cli.place import Place
-    from reach_fabric.protocols.address import PERSON
+    from reach_fabric.cli.questions import answer_code, list_questions
 
-    async def work() -> int:
-        async with Place(redis, data_dir, app).open() as fabric:
-            replies, person_id = fabric.replies, person.removeprefix(PERSON)
-            if code is not None:
-                await replies.answer(person_id, code, " ".join(words or ()))
-                print_json({"answered": True}) if as_json else out.print("Answered.")
-                return 0
-            questions = await replies.open(person_id)
-        if as_json:
-            print_json(questions)
-            return 0
-        for question in questions:
-            choices = question.choices and f"Choices: {', '.join(question.choices)}"
-            out.print(f"{question.code}  task {question.task_id}", style="bold")
-            for part in filter(None, (question.title, question.text, choices)):
-                out.print("\n".join(f"  {line}" for line in lines_of(str(part)).splitlines()))
-        if not questions:
-            out.print("No question is open.")
-        return 0
-
-    finish(work(), as_json)
+    place = Place(redis, data_dir, app)
+    if code is None:
+        finish(list_questions(place, person, as_json), as_json)
+    else:
+        finish(answer_code(place, person, code, " ".join(words or ()), as_json), as_json)

@@ -21,6 +21,7 @@ EnvFile = Annotated[Path | None, typer.Option("--env-file", help="NAME=value lin
 AppReference = Annotated[
     str, typer.Argument(metavar="MODULE:APP", help="Such as newsroom:app, or newsroom.py.")
 ]
+Timeout = Annotated[float | None, typer.Option(help="Seconds after which to stop waiting.")]
 AppName = Annotated[str | None, typer.Option("--app", help="Needed if Redis holds several apps.")]
 
 

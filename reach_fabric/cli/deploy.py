@@ -12,9 +12,10 @@ from reach_fabric.actors import keeper
 from reach_fabric.actors.launch import given_ray_address
 from reach_fabric.actors.ray_runtime import RayRuntime, Shipment, runtime
 from reach_fabric.actors.surroundings import Surroundings, telemetry_environment
+from reach_fabric.cli.entrance import gateway_url, show_entrance
 from reach_fabric.cli.loading import code_folder, load_app, load_env_file
 from reach_fabric.cli.output import err, out, print_json
-from reach_fabric.cli.status import show_queues
+from reach_fabric.cli.status import queue_table
 from reach_fabric.fabric.client.connect import data_folder, given_redis_url, open_session
 from reach_fabric.fabric.store.server import shown
 from reach_fabric.protocols.errors import ConfigError, Rejected
@@ -52,7 +53,8 @@ def _surroundings(code: Path, names: Sequence[str], is_local: bool) -> Surroundi
 async def deploy(reference: str, options: DeployOptions, as_json: bool) -> int:
     from_file = load_env_file(options.env_file)
     folder = data_folder(options.data_dir)
-    plan, code = load_app(reference).plan().kept_in(folder), code_folder(reference)
+    app = load_app(reference)
+    plan, code = app.plan().kept_in(folder), code_folder(reference)
     cluster, url = given_ray_address(options.ray), given_redis_url(options.redis)
     surroundings = _surroundings(code, [*options.env, *from_file], is_local=not cluster)
 
@@ -92,13 +94,23 @@ async def deploy(reference: str, options: DeployOptions, as_json: bool) -> int:
                 undo.pop_all()
         overview, logs = await session.store.overview(), runtime.log_folder()
 
+    gateway = gateway_url(app)
     if as_json:
-        print_json({"app": plan.name, "release": release.id, "redis_url": shown(own_url), "logs": logs})
+        print_json(
+            {
+                "app": plan.name,
+                "release": release.id,
+                "redis_url": shown(own_url),
+                "logs": logs,
+                "gateway": gateway,
+            }
+        )
     else:
-        show_queues(overview, {})
+        out.print(queue_table(overview, {}))
         out.print(
             f"\n{plan.name} is running. Its actors write their output to {logs}. End it with `reach stop`."
         )
+        show_entrance(gateway, folder)
     return 0
 
 

@@ -1,5 +1,8 @@
 """Printing, for people and for programs. What users and agents wrote stays text."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -21,6 +24,19 @@ def print_json(value: Any, *, indent: int = -1) -> None:
 
 def lines_of(text: str) -> str:
     return "\n".join(map(inert, text.split("\n")))
+
+
+@contextmanager
+def progress_bar(what: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Gives the function that moves it on. It shows only on a terminal, and is gone afterwards."""
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    # Output that goes to a file or a pipe must not be drawn above the bar instead.
+    with Progress(
+        *columns, console=err, transient=True, disable=not err.is_terminal, redirect_stdout=out.is_terminal
+    ) as bar:
+        yield partial(bar.advance, bar.add_task(what, total=total))
 
 
 def show_error(error: Exception, as_json: bool) -> None:

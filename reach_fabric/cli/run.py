@@ -8,6 +8,7 @@ from pathlib import Path
 from reach_fabric.actors import keeper
 from reach_fabric.actors.launch import launch
 from reach_fabric.actors.ray_runtime import runtime
+from reach_fabric.cli.entrance import gateway_url, show_entrance
 from reach_fabric.cli.loading import load_app, load_env_file
 from reach_fabric.cli.output import out, print_json
 from reach_fabric.fabric.client.connect import data_folder
@@ -32,9 +33,17 @@ async def serve(
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         addresses = sorted(queue.address for queue in (await fabric.overview()).queues)
         if as_json:
-            print_json({"app": app.name, "redis_url": shown(fabric.redis_url), "addresses": addresses})
+            print_json(
+                {
+                    "app": app.name,
+                    "redis_url": shown(fabric.redis_url),
+                    "addresses": addresses,
+                    "gateway": gateway_url(app),
+                }
+            )
         else:
             out.print(f"{app.name} is running: {', '.join(addresses)}. Stop it with Ctrl-C.")
+            show_entrance(gateway_url(app), folder)
         await stopping.wait()
         # A second signal ends the process at once, which loses nothing.
         for number in (signal.SIGINT, signal.SIGTERM):

@@ -1,5 +1,6 @@
 """`reach status`."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from rich.table import Column, Table
@@ -48,9 +49,18 @@ def _actors_of(queue: QueueOverview) -> str:
     return str(count) if wanted == (count, count) else f"{count} of {wanted}"
 
 
-def show_queues(overview: Overview, health: HealthTable) -> None:
+def queue_table(overview: Overview, health: HealthTable, rates: Mapping[str, float] | None = None) -> Table:
     table = Table(Column("address", no_wrap=True), "state", box=None, pad_edge=False, padding=(0, 1, 0, 0))
-    for heading in ("actors", "open", "ready", "running", "waiting", "success", "latency"):
+    for heading in (
+        "actors",
+        "open",
+        "ready",
+        "running",
+        "waiting",
+        "success",
+        "latency",
+        *["done/s"] * (rates is not None),
+    ):
         table.add_column(heading, justify="right")
     for queue in sorted(overview.queues, key=lambda queue: (":" in queue.address, queue.address)):
         known = health.get(queue.address)
@@ -61,13 +71,18 @@ def show_queues(overview: Overview, health: HealthTable) -> None:
             *(f"{count:,}" for count in (queue.open, queue.ready, queue.running, queue.waiting)),
             f"{known.success_rate:.0%}" if known and known.success_rate is not None else "-",
             f"{known.latency * 1000:,.1f} ms" if known and known.latency is not None else "-",
+            *([] if rates is None else [f"{rates[queue.address]:,.1f}" if rates else "-"]),
         )
-    out.print(table)
+    return table
+
+
+def totals_of(overview: Overview) -> str:
+    memory = f"{overview.memory_used / 2**20:,.0f} of {overview.memory_limit / 2**20:,.0f} MiB"
+    return f"{overview.open:,} open tasks, {overview.review:,} failures to review; Redis uses {memory}"
 
 
 def _show_app(overview: Overview, health: HealthTable, failures: list[Status]) -> None:
-    show_queues(overview, health)
-    memory = f"{overview.memory_used / 2**20:,.0f} of {overview.memory_limit / 2**20:,.0f} MiB"
-    out.print(f"\n{overview.open:,} open tasks, {overview.review:,} failures to review; Redis uses {memory}")
+    out.print(queue_table(overview, health))
+    out.print(f"\n{totals_of(overview)}")
     for failure in failures:
         out.print(f"  {failure.id} {inert(failure.first_address)}: {inert(failure.last_error or '')}")
