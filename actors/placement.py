@@ -25,7 +25,7 @@ def check_options(agent: Agent[Any, Any]) -> None:
 
 
 def goes_anywhere(role: Role) -> bool:
-    return not any(role.ray.get(option) for option in _CONSTRAINTS)
+    return not role.at_home and not any(role.ray.get(option) for option in _CONSTRAINTS)
 
 
 def on_node(node: str) -> dict[str, Any]:

@@ -39,6 +39,7 @@ class Role:
     replicas: Replicas
     concurrency: int
     ray: Mapping[str, Any]
+    at_home: bool = False
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,8 @@ class Release:
 
     def put_agent(self, agent: Agent[Any, Any]) -> Role:
         self._put(f"code/{agent.address}", _pickled(agent))
-        return Role(agent.address, agent.policy.replicas, agent.policy.concurrency, agent.policy.ray)
+        policy = agent.policy
+        return Role(agent.address, policy.replicas, policy.concurrency, policy.ray, agent.at_home)
 
     def code(self, address: str) -> bytes:
         return self._get(f"code/{address}")

@@ -91,6 +91,8 @@ class Supervisor:
         if placement.goes_anywhere(role):
             node = placement.emptiest(self._nodes, self._spread(role.address), self._spread(None))
             where = placement.on_node(node)
+        elif role.at_home:
+            where = placement.on_node(self._roster.home)
         options = {**self.release.actor_options(role.address, random_id()[:8]), **where, **role.ray}
         try:
             actor = self._host_actor.options(**options).remote(options["name"])

@@ -97,6 +97,9 @@ class Signature:
 class Agent(Generic[P, R]):
     """What `@app.agent` returns. Use it as an address, and its payload and result are typed."""
 
+    at_home = False
+    """One of the fabric's own that reads the data folder, and so runs on the node that deployed the app."""
+
     def __init__(
         self,
         handler: Callable[..., Any],

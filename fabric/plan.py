@@ -132,7 +132,7 @@ def tool_of(agent: Agent[Any, Any]) -> str | None:
     if address.startswith(CHANNEL):
         about = f"Send a message on the {address.removeprefix(CHANNEL)} channel."
         return describe(address, about, "message", target_named(address).payload, keyed=False)
-    if address == ROUTER:
+    if address.startswith("system:"):
         return None
     return describe(
         address,

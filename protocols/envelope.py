@@ -13,7 +13,7 @@ from reach_fabric.protocols.errors import Cause
 Priority = Literal["critical", "normal", "bulk"]
 
 WorkKind = Literal["dispatch", "handoff"]
-EventKind = Literal["progress", "data", "retry", "handoff", "result", "failure"]
+EventKind = Literal["progress", "data", "retry", "handoff", "question", "resumed", "result", "failure"]
 OwnKind = Literal["step", "sleep", "spend", "limit", "receive", "signal", "forget"]
 """Requests that the store serves itself, with no host."""
 

@@ -19,6 +19,7 @@ end
 function handoff.begin_visit(task, address)
   if task.question then questions.close(task, 'withdrawn') end
   if task.route then routes.forget(task, true) end
+  if task.farewell then errands.leave(task) end
   task.to, task.on_hold = address, nil
   task.arrived = now
   task.attempt, task.spent_attempts, task.crashes, task.solo_crashes = nil, nil, nil, nil

@@ -23,6 +23,7 @@ local ops, queries = {}, {}
 local records, notices, events, addresses, memory, ready, mailbox = {}, {}, {}, {}, {}, {}, {}
 local breaker, tasks, trees, handoff, deadlock, receiving, hosts, chores = {}, {}, {}, {}, {}, {}, {}, {}
 local signals, questions, forwarding = {}, {}, {}
+local callers, dialogues, errands = {}, {}, {}
 local rates, pacing, deliveries, trails, alerts = {}, {}, {}, {}, {}
 local people, personal, campaigns = {}, {}, {}
 local archive, listeners = {}, {}
@@ -158,6 +159,7 @@ function records.delete_task(task)
   redis_call('UNLINK', prefix .. 'task:' .. id, prefix .. 'body:' .. id)
   if task.owner or task.conversation then listing.forget(task) end
   if task.in_history then deliveries.unlist(task) end
+  if task.dialogue then dialogues.forget(task) end
   if task.provider_ids or task.awaited_on then trails.forget(task) end
   if task.events or task.logged or task.hop then
     for _, list in ipairs({'events:', 'tree:', 'handoffs:'}) do call('UNLINK', prefix .. list .. id) end

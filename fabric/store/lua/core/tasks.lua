@@ -210,6 +210,8 @@ function tasks.finish(task, causes, body)
   if task.watchers then task.watchers = nil end
   if task.question then questions.close(task, (reason == 'cancelled' or reason == 'expired') and reason or 'withdrawn') end
   if task.signalled or task.listeners then signals.forget(task) end
+  if task.asking or task.asked or task.dialogue then callers.after_end(task) end
+  if task.farewell then errands.leave(task) end
   if task.receivers then task.taken, task.receivers = nil, nil end
   tasks.cancel_children(task, reason == 'expired' and reason or 'cancelled')
   if task.host then notices.send(task.host, {'revoke', task.id, task.run}) else tasks.vacate(task) end
@@ -264,4 +266,5 @@ function tasks.reopen(task, parent)
   task.ended, task.seq, task.causes, task.withdrawn = nil, nil, nil, nil
   if task.campaign then campaigns.note_reopening(task) end
   rewind(task)
+  if task.dialogue then dialogues.update(task) end
 end

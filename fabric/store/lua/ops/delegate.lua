@@ -39,6 +39,7 @@ function own.signal(task, envelope, parent)
   local from = terms.decisive and (parent.arrived or parent.created) or now
   task.decisive = terms.decisive
   signals.listen(parent, task, terms.due or terms.delay and from + terms.delay)
+  if envelope.body then callers.ask(task, envelope) end
 end
 
 local function check_room(envelope, parent)
