@@ -20,6 +20,7 @@ from reach_fabric.fabric.store.store import Store
 from reach_fabric.fabric.target import target_named
 from reach_fabric.protocols.address import CHANNEL, PERSON, ROUTER, TOPIC, is_for_people
 from reach_fabric.protocols.errors import ConfigError
+from reach_fabric.protocols.mcp import MCP
 from reach_fabric.protocols.wording import suggest
 
 logger = logging.getLogger("reach_fabric")
@@ -133,6 +134,9 @@ def tool_of(agent: Agent[Any, Any]) -> str | None:
         about = f"Send a message on the {address.removeprefix(CHANNEL)} channel."
         return describe(address, about, "message", target_named(address).payload, keyed=False)
     if address.startswith("system:"):
+        return None
+    if address.startswith(MCP):
+        # Its hosts store what the server lists.
         return None
     return describe(
         address,

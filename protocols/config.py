@@ -16,6 +16,7 @@ from reach_fabric.protocols.callbacks import Callbacks
 from reach_fabric.protocols.gateway import GatewaySettings
 from reach_fabric.protocols.history import HistorySettings
 from reach_fabric.protocols.limits import Limits, Rate
+from reach_fabric.protocols.mcp import McpServer
 from reach_fabric.protocols.people import PersonId, Profile, Region
 from reach_fabric.protocols.policy import Policy
 from reach_fabric.protocols.section import Name, Section, Text, fold_case, validate_section
@@ -44,6 +45,7 @@ class ChannelConfig(Section):
 class Config(Section):
     channels: dict[Name, ChannelConfig] = Field(default_factory=dict)
     people: dict[PersonId, Profile] = Field(default_factory=dict)
+    mcp: dict[Name, McpServer] = Field(default_factory=dict)
     region: Region | None = None
     """The country of phone numbers that are typed without its code."""
     limits: Limits = Field(default_factory=Limits)
