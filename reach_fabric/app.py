@@ -11,6 +11,7 @@ from reach_fabric.adapters.channels.function import Send, channel_of
 from reach_fabric.adapters.channels.registry import ChannelPlan, plan_channels
 from reach_fabric.adapters.config_file import ConfigSource, load_config
 from reach_fabric.adapters.gateway.service import gateway_services
+from reach_fabric.adapters.mcp.remote import mcp_agents
 from reach_fabric.fabric.agent import Agent, AgentOptions
 from reach_fabric.fabric.client.fabric import Fabric
 from reach_fabric.fabric.delivery.channel_agent import channel_agent
@@ -178,9 +179,8 @@ class App:
 
         loaded = load_config(self.config if config is None else config, read_environment=False)
         outbox = Outbox()
-        plan = self._plan(
-            loaded, stand_ins(self.agents, replace or {}), outbox.capture(loaded, self._adapters)
-        )
+        agents = {**self.agents, **mcp_agents(loaded.mcp, loaded.origin, is_test=True)}
+        plan = self._plan(loaded, stand_ins(agents, replace or {}), outbox.capture(loaded, self._adapters))
         return run_in_process(plan, outbox)
 
     def _plan(
@@ -192,6 +192,7 @@ class App:
     ) -> Plan:
         hosted = [
             *agents.values(),
+            *mcp_agents(config.mcp, config.origin, but=agents).values(),
             *(channel_agent(c.name, c.adapter, c.settings) for c in channels.values()),
         ]
         check_policy(config.policy, channels, config.origin)
