@@ -21,6 +21,7 @@ from reach_fabric.cli.common import (
 from reach_fabric.cli.doctor import doctor
 from reach_fabric.cli.drill import drill
 from reach_fabric.cli.init import init
+from reach_fabric.cli.mcp import mcp
 from reach_fabric.cli.people import people
 from reach_fabric.cli.review import review
 from reach_fabric.cli.route import route
@@ -64,7 +65,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
     "Start": [init, demo, run, doctor],
     "Tasks": [*sending.COMMANDS, *tasks.COMMANDS],
     "People": [answer, route],
-    "Operations": [*operations.COMMANDS, drill],
+    "Operations": [*operations.COMMANDS, drill, mcp],
 }
 _GROUPS = {
     "review": (review, "Tasks"),
