@@ -1,4 +1,4 @@
-"""Who is in a canary, and so which rules and channels a person gets."""
+"""Who is in a canary or an arm of the experiment, and so which rules and channels a person gets."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from reach_fabric.protocols.people import Person
 from reach_fabric.protocols.policy import Canary, Policy, Rules
 from reach_fabric.protocols.section import config_fault
-from reach_fabric.protocols.split import place_of
+from reach_fabric.protocols.split import arm_of, place_of
 from reach_fabric.protocols.wording import suggest
 
 
@@ -19,34 +19,47 @@ def is_in(name: str, canary: Canary, person: Person) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Cohort:
-    """The people who are in the same canaries."""
+    """The people who are in the same canaries, and the same arm."""
 
     canaries: tuple[str, ...]
     rules: Rules
     withheld: dict[str, str]
     """The channels that only a canary of other people has, each with its name."""
+    arm: str | None = None
+    """As EXPERIMENT/ARM."""
 
 
 class Cohorts:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        self._known: dict[tuple[str, ...], Cohort] = {}
+        self._known: dict[tuple[tuple[str, ...], str | None], Cohort] = {}
+        self._shares = policy.experiment.shares if policy.experiment else {}
 
     def of(self, person: Person) -> Cohort:
         canaries = self.policy.canaries
         names = tuple(n for n, canary in canaries.items() if is_in(n, canary, person)) if canaries else ()
-        if names not in self._known:
-            given = {channel for name in names for channel in canaries[name].channels}
-            withheld = {
-                c: name for name, canary in canaries.items() for c in canary.channels if c not in given
-            }
-            self._known[names] = Cohort(names, self.policy.rules_for(names), withheld)
-        return self._known[names]
+        experiment = self.policy.experiment
+        key = names, arm_of(f"routing:{experiment.name}", person.id, self._shares) if experiment else None
+        if key not in self._known:
+            self._known[key] = self._gather(*key)
+        return self._known[key]
+
+    def _gather(self, names: tuple[str, ...], arm: str | None) -> Cohort:
+        policy, canaries, rules = self.policy, self.policy.canaries, self.policy.rules_for(names)
+        given = {channel for name in names for channel in canaries[name].channels}
+        withheld = {c: name for name, canary in canaries.items() for c in canary.channels if c not in given}
+        if arm is None or policy.experiment is None:
+            return Cohort(names, rules, withheld)
+        rules = rules.model_copy(update={"weights": policy.weights_for(arm, rules.weights)})
+        return Cohort(names, rules, withheld, f"{policy.experiment.name}/{arm}")
 
 
 def check_policy(policy: Policy, channels: Collection[str], origin: str) -> None:
-    """Raises `ConfigError` for a canary's bad rule, or a channel that the app does not have."""
+    """Raises `ConfigError` for a bad rule of a canary or an arm, or a channel that the app does not have."""
     named = [(["caps"], cap.channel) for cap in policy.caps]
+    named += [(["learning", "may_use"], channel) for channel in policy.learning.may_use]
+    for arm in policy.experiment.arms if policy.experiment else ():
+        policy.weights_for(arm, policy.weights, origin)
     for name, canary in policy.canaries.items():
         named += [(["canaries", name, "channels"], channel) for channel in canary.channels]
         caps = policy.rules_for([name], origin).caps

@@ -11,13 +11,22 @@ from reach_fabric.fabric.routing.canaries import Cohort, Cohorts
 from reach_fabric.fabric.routing.ledger import Ledger
 from reach_fabric.fabric.routing.route import Route
 from reach_fabric.fabric.session import Session
-from reach_fabric.fabric.store.routes import View, said, view_of
+from reach_fabric.fabric.store.routes import Counts, View, said, view_of
 from reach_fabric.fabric.store.settings import Settings
 from reach_fabric.protocols.address import PERSON
 from reach_fabric.protocols.content import Delivery, Message, Question
 from reach_fabric.protocols.envelope import Priority
 from reach_fabric.protocols.health import Health
 from reach_fabric.protocols.people import Person
+
+
+def goal_name(message: Message) -> str | None:
+    """Goals with no name are one and the same if their figures and their message's intent are."""
+    goal = message.goal
+    if goal is None or goal.name:
+        return goal.name if goal else None
+    terms = {"intent": message.intent, "open_rate": goal.open_rate, "cost": goal.cost}
+    return " ".join(f"{term}={value}" for term, value in terms.items() if value is not None)
 
 
 class Case(Struct, gc=False):
@@ -32,6 +41,8 @@ class Case(Struct, gc=False):
     view: View
     ledger: Ledger
     health: Mapping[str, Health]
+    groups: Mapping[str, Counts] = {}
+    """How each group responds, by tag, and everyone under ""."""
     is_repeat: bool = False
 
     @property
@@ -50,6 +61,8 @@ class Cases:
 
     def __init__(self) -> None:
         self._cohorts: Cohorts | None = None
+        self._groups: Mapping[str, Counts] = {}
+        self._groups_at = 0
 
     async def open(
         self,
@@ -64,7 +77,13 @@ class Cases:
     ) -> Case | None:
         """None if there is no such person. `fields` are further ones of the delivery."""
         address, store = PERSON + person_id, session.store
-        view = await view_of(store, task_id, address, priority)
+        goal = goal_name(message)
+        learns = len(session.settings.channels) > 1 and session.settings.policy.learning.enabled
+        view = await view_of(
+            store, task_id, address, priority, self._groups_at if learns or goal else None, goal
+        )
+        if view.groups is not None:
+            self._groups, self._groups_at = dict(view.groups), view.now
         if view.person is None:
             return None
         settings = session.settings
@@ -82,7 +101,16 @@ class Cases:
         cohort, ledger = self._cohorts.of(person), Ledger.read(view.ledger)
         health = await session.health() if len(person.addresses) > 1 or not task_id else {}
         case = Case(
-            delivery, via, route or Route.read(view.route), person, cohort, settings, view, ledger, health
+            delivery,
+            via,
+            route or Route.read(view.route),
+            person,
+            cohort,
+            settings,
+            view,
+            ledger,
+            health,
+            self._groups,
         )
         if cohort.rules.no_repeat and case.is_notice and not case.route.record:
             case.is_repeat = bool(await said(store, address, [fingerprint(message)]))

@@ -1,5 +1,6 @@
 """Which of a person's channels can carry a message, and which is best. Pure functions."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -7,14 +8,18 @@ from msgspec import Struct
 from reach_fabric.fabric.content.prepare import shortfall
 from reach_fabric.fabric.delivery.isolation import barrier
 from reach_fabric.fabric.routing.case import Case
+from reach_fabric.fabric.routing.goals import overspends, prices
 from reach_fabric.fabric.routing.guards import cap_reached
+from reach_fabric.fabric.routing.learning import estimates_for, outlook
 from reach_fabric.protocols.address import CHANNEL
 from reach_fabric.protocols.content import Message
-from reach_fabric.protocols.policy import Cap
+from reach_fabric.protocols.goal import Goal
+from reach_fabric.protocols.policy import Cap, Weights
 
 _FAIR_LATENCY = 2.0
 """Seconds for a send that earns half the points for latency."""
 _URGENCY = {"critical": 1, "normal": 0, "bulk": -1}
+_USUAL_WEIGHTS = Weights()
 
 Rule = Literal[
     "allowed", "canary", "test", "consent", "address", "content", "cap", "quota", "breaker", "failure"
@@ -41,6 +46,11 @@ class Option(Struct, gc=False):
     score: float = 0
     parts: dict[str, float] = {}
     """What the score is the sum of."""
+    is_rationed: bool = False
+    """A cheaper one could take it, so this one must stay within the goal's ceiling."""
+    overspends: bool = False
+    displaces: str | None = None
+    """The channel that fixed weights alone would choose."""
 
 
 def forbidden(case: Case, message: Message, rerouted: list[str] | None, channel: str) -> Bar | None:
@@ -96,7 +106,7 @@ def _option(case: Case, channel: str, heeds_caps: bool, is_copy: bool) -> Option
     return Option(channel, _delayed(case, channel, heeds_caps, is_copy), lack.reason if lack else None)
 
 
-def _parts(case: Case, channel: str, dearest: float) -> dict[str, float]:
+def _parts(case: Case, channel: str, dearest: float, preferred: Sequence[str]) -> dict[str, float]:
     weights, person, delivery = case.cohort.rules.weights, case.person, case.delivery
     known = case.health.get(CHANNEL + channel)
     success = known.success_rate if known else None
@@ -104,7 +114,6 @@ def _parts(case: Case, channel: str, dearest: float) -> dict[str, float]:
     # Only a send closes a breaker. That falls to mail that is in no hurry, once the failures are old.
     is_suspect = channel in case.view.ailing and (success is not None or delivery.priority == "critical")
     urgency = weights.urgency * _URGENCY[delivery.priority]
-    preferred = person.preferred(delivery.message.intent, delivery.priority)
     cost = case.settings.channels[channel].abilities.cost
     return {
         "health": 0 if is_suspect else weights.health,
@@ -116,22 +125,65 @@ def _parts(case: Case, channel: str, dearest: float) -> dict[str, float]:
     }
 
 
-def _rank(case: Case, options: list[Option]) -> None:
-    channels, until = case.settings.channels, case.delivery.message.until
-    dearest = max(channels[option.channel].abilities.cost for option in options)
+def _ration(case: Case, goal: Goal, options: list[Option], weight: float) -> None:
+    costs = {option.channel: case.settings.channels[option.channel].abilities.cost for option in options}
+    price, cheapest = prices(case, goal, costs), min(costs.values())
     for option in options:
-        option.parts = _parts(case, option.channel, dearest)
+        option.parts["goal"] = -weight * price[option.channel]
+        option.is_rationed = goal.cost is not None and costs[option.channel] > cheapest
+        option.overspends = option.is_rationed and overspends(case, goal, costs[option.channel])
+
+
+def _steer(case: Case, options: list[Option]) -> bool:
+    """Add what was learned, and a goal's price, to options that fixed weights have ranked. False if none."""
+    goal = case.delivery.message.goal if case.delivery.priority != "critical" else None
+    weight = case.cohort.rules.weights.response if case.settings.policy.learning.enabled else 0
+    if goal:
+        weight = weight or _USUAL_WEIGHTS.response
+    elif not (weight and case.groups):
+        return False
+    estimates = estimates_for(case, [option.channel for option in options])
+    if credited := outlook(case, estimates, [option.channel for option in options if option.cuts]):
+        for option in options:
+            rate, more = credited[option.channel]
+            option.parts["response"], option.parts["doubt"] = weight * rate, weight * more
+    if goal:
+        _ration(case, goal, options, weight)
+    for option in options:
+        option.score = sum(option.parts.values())
+    return True
+
+
+def _place(channel: str, among: Sequence[str]) -> int:
+    return among.index(channel) if channel in among else len(among)
+
+
+def _rank(case: Case, options: list[Option]) -> None:
+    channels, message, weights = case.settings.channels, case.delivery.message, case.cohort.rules.weights
+    dearest = max(channels[option.channel].abilities.cost for option in options)
+    preferred = case.person.preferred(message.intent, case.delivery.priority)
+    for option in options:
+        option.parts = _parts(case, option.channel, dearest, preferred)
         option.score = sum(option.parts.values())
     chosen = case.route.channels or ([case.via] if case.via else [])
-    heeds_health = case.cohort.rules.weights.health > 0
-    options.sort(
-        key=lambda option: (
-            heeds_health and not option.parts["health"],
-            chosen.index(option.channel) if option.channel in chosen else len(chosen),
-            not channels[option.channel].abilities.confirms(until),
+
+    def standing(option: Option) -> tuple[float, ...]:
+        return (
+            weights.health > 0 and not option.parts["health"],
+            _place(option.channel, chosen) if chosen else 0,
+            not channels[option.channel].abilities.confirms(message.until),
+            _place(option.channel, preferred) if preferred and weights.preference else 0,
+            option.overspends,
             -option.score,
         )
-    )
+
+    options.sort(key=standing)
+    usual = options[0]
+    if len(options) == 1 or usual.channel in chosen or any(option.channel in preferred for option in options):
+        return
+    if _steer(case, options):
+        options.sort(key=standing)
+        options[0].displaces = None if options[0] is usual else usual.channel
 
 
 def survey(case: Case, *, heeds_caps: bool, is_copy: bool = False, scores_one: bool = False) -> list[Option]:

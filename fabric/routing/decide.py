@@ -15,6 +15,12 @@ from reach_fabric.protocols.content import DeliveryStatus
 _LOOKS_PER_SECOND = 500
 """However many people an outage holds, the router spends no more than this on seeing whether it is over."""
 _PATIENT_ROUNDS = 3
+_STEERING = {
+    "response": ("learning", "they are likelier to open it than on"),
+    "doubt": ("exploration", "it may prove better for them than"),
+    "goal": ("goal", "it serves the goal better than"),
+}
+"""By the part of the score that did most to change a choice, the rule and the reason."""
 
 
 class Step(Struct, gc=False):
@@ -107,10 +113,19 @@ def _chosen(case: Case, options: list[Option]) -> Note:
     rivals = [option for option in options[1:] if not option.bar]
     if not rivals:
         reason = "it is the only channel that can send it"
-    elif best.score < max(rival.score for rival in rivals):
+    elif (top := max(rivals, key=lambda rival: rival.score)).score > best.score:
         reason = "the others are failing, cannot confirm it, or are not the channel that was asked for"
+        if top.overspends:
+            return Note("goal", "chosen", f"{top.channel} would pass the goal's cost", best.channel)
+        if best.parts["preference"] > top.parts["preference"]:
+            reason = "they prefer it"
     else:
         reason = f"it scores {best.score:.2f}, and {rivals[0].channel} {rivals[0].score:.2f}"
+    if best.displaces:
+        usual = next(rival for rival in rivals if rival.channel == best.displaces)
+        gains = {part: best.parts[part] - usual.parts[part] for part in _STEERING if part in best.parts}
+        rule, why = _STEERING[max(gains, key=gains.__getitem__)]
+        return Note(rule, "chosen", f"{why} {usual.channel}: {reason}", best.channel)
     return Note("score", "chosen", reason, best.channel)
 
 

@@ -10,7 +10,9 @@ from reach_fabric.fabric.host.context import Context
 from reach_fabric.fabric.host.journal import current_step
 from reach_fabric.fabric.host.signals import claim_of, session_of, via_of
 from reach_fabric.fabric.routing.case import Case, Cases
-from reach_fabric.fabric.routing.decide import Hold, HurryAhead, Step
+from reach_fabric.fabric.routing.decide import Hold, HurryAhead, Send, Step
+from reach_fabric.fabric.routing.goals import charge_of
+from reach_fabric.fabric.routing.learning import watch_of
 from reach_fabric.fabric.routing.ledger import Ledger, Sent
 from reach_fabric.fabric.routing.route import Note, Route, Sending
 from reach_fabric.fabric.store.routes import Change, Pause, Routes
@@ -81,6 +83,7 @@ class Desk:
     def save(self, case: Case, ledger: Ledger | None = None, change: Change | None = None) -> None:
         """With a ledger, the store has the handler run again if another has changed it meanwhile."""
         change = change or Change()
+        change.arm = case.cohort.arm
         if ledger is not None:
             change.entry = ledger.entry(case.view.ledger, case.cohort.rules, case.view.now)
         self.routes.note(case.route.write(), change)
@@ -110,15 +113,21 @@ class Desk:
     def begin(
         self,
         case: Case,
-        channel: str,
-        ledger: Ledger,
+        step: Send,
         says: list[Message] | None = None,
+        *,
         is_copy: bool = False,
+        carries: Message | None = None,
     ) -> tuple[Sending, Ledger | None, Change]:
-        """Name a send, and count it. It is for the caller to save."""
+        """Name a send, and count it. It is for the caller to save. `carries` is a digest."""
+        channel, ledger = step.channel, step.ledger
         self._sends += 1
         sending = case.route.sending = Sending(channel, f"{claim_of(self.ctx)[1]}.{self._sends}")
         rules, change = case.cohort.rules, Change(sends=True)
+        if not is_copy:
+            change.watch = watch_of(case, carries or self.message, channel)
+        if self.message.goal:
+            change.charge = charge_of(case, self.message.goal, channel, step.options[0].is_rationed)
         if says and rules.no_repeat and case.is_notice:
             change.says, change.window = (
                 [fingerprint(message) for message in says],

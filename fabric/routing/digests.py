@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from reach_fabric.fabric.content.digest import digest, digest_size
 from reach_fabric.fabric.content.inspect import fingerprint
+from reach_fabric.fabric.content.origin import for_person
 from reach_fabric.fabric.content.prepare import shortfall
 from reach_fabric.fabric.routing.case import Case
 from reach_fabric.fabric.routing.choice import forbidden
@@ -89,7 +90,7 @@ class Gathering:
         if self._shown >= _MOST_SHOWN or self._size + len(follower.body) > case.settings.limits.payload / 8:
             return False
         try:
-            message = parse_message(pydantic_core.from_json(follower.body))
+            message = for_person(parse_message(pydantic_core.from_json(follower.body)), case.person.id)
         except ValidationError:
             return False
         route = Route.read(follower.route)

@@ -13,20 +13,33 @@ _WHOLE = "ff"
 """Ends the delivery id of the whole, which is another message to a provider."""
 
 
-def goal_of(message: Message) -> str:
+def awaited_state(message: Message) -> str:
     """Nobody can answer a question that did not arrive, so it is followed until it has."""
     return "delivered" if isinstance(message, Question) and message.until == "sent" else message.until
 
 
-def may_hear_more(case: Case, channel: str) -> bool:
-    """Whether a report on a send there can still change what is done."""
-    message, profile = case.delivery.message, case.settings.channels.get(channel)
-    if profile is None or goal_of(message) == "sent":
+def more_may_follow(case: Case) -> bool:
+    """Whether another send is to come, or a report on an earlier one can still change what is done."""
+    message, route, channels = case.delivery.message, case.route, case.settings.channels
+    if route.owes_whole or route.escalates_at:
+        return True
+    if awaited_state(message) == "sent":
         return False
+    carriers = [channels[channel].abilities for channel in _carriers(route) if channel in channels]
     if message.until == "sent":
         # Mail confirms nothing, but it bounces.
-        return bool(profile.abilities.receipts or profile.abilities.poll)
-    return profile.abilities.confirms(message.until)
+        return any(abilities.receipts or abilities.poll for abilities in carriers)
+    return any(abilities.confirms(message.until) for abilities in carriers)
+
+
+def closed(case: Case, record: DeliveryRecord) -> DeliveryRecord:
+    """The message's last record, with all that was decided."""
+    until = case.delivery.message.until
+    if not _is_reached(record, until):
+        case.route.add(
+            Note("until", "ended", f"no channel that carried it reports it as {until}"), case.view.now
+        )
+    return record.model_copy(update={"decisions": case.route.decisions()})
 
 
 def _is_reached(record: DeliveryRecord, until: str) -> bool:
@@ -66,7 +79,7 @@ def _next_step(case: Case, record: DeliveryRecord) -> tuple[Send | Hold | None, 
         else:
             route.owes_whole = False
             route.add(Note("size", "cut", "no channel is left that can carry the whole"), now)
-    if 0 < route.escalates_at <= now and not _is_reached(record, goal_of(case.delivery.message)):
+    if 0 < route.escalates_at <= now and not _is_reached(record, awaited_state(case.delivery.message)):
         step = decide_further(case, is_copy=False)
         if isinstance(step, Send):
             return step, False
@@ -88,7 +101,7 @@ async def _wait(desk: Desk, case: Case, record: DeliveryRecord, due: int | None)
     with apart(f"receipt:{due}:{route.failures}"):
         timeout = None if due is None else max(due - now, 0) / 1000
         record, failure = await await_receipt(
-            desk.ctx, record, goal_of(desk.message), timeout, route.failures
+            desk.ctx, record, awaited_state(desk.message), timeout, route.failures
         )
     if failure:
         case, route.failures = await desk.look(), route.failures + 1
@@ -103,7 +116,7 @@ async def _wait(desk: Desk, case: Case, record: DeliveryRecord, due: int | None)
 
 
 async def follow_up(desk: Desk, case: Case, record: DeliveryRecord) -> DeliveryRecord:
-    route, until = case.route, goal_of(desk.message)
+    route, until = case.route, awaited_state(desk.message)
     if route.sending and not case.view.is_sending:
         desk.take_back(case)
         case = await desk.look()
@@ -120,7 +133,7 @@ async def follow_up(desk: Desk, case: Case, record: DeliveryRecord) -> DeliveryR
             if not is_copy:
                 leave_lane(desk.ctx)
             desk.note(case, step)
-            sending, ledger, change = desk.begin(case, step.channel, step.ledger, is_copy=is_copy)
+            sending, ledger, change = desk.begin(case, step, is_copy=is_copy)
             sending.id = desk.id + _WHOLE if is_copy else None
             desk.save(case, ledger, change)
             record = await _send(desk, case, sending, record)
@@ -131,13 +144,11 @@ async def follow_up(desk: Desk, case: Case, record: DeliveryRecord) -> DeliveryR
             desk.pause(case, step)
         else:
             dues = [due for due in (step and step.due, route.escalates_at) if due and due > now]
-            carriers = _carriers(route)
             # A question stays open even then: a report can be wrong, and there are other ways to answer.
-            if not dues and not carriers and desk.message.until != "sent":
+            if not dues and not _carriers(route) and desk.message.until != "sent":
                 reasons = "; ".join(f"{channel}: {why}" for channel, why in route.undelivered.items())
                 raise Permanent(f"it was not delivered, and they have no other channel ({reasons})")
-            if not dues and not any(may_hear_more(case, channel) for channel in carriers):
-                route.add(Note("until", "ended", f"no channel that carried it reports it as {until}"), now)
+            if not more_may_follow(case):
                 break
             if step:
                 desk.note(case, step)
@@ -146,4 +157,4 @@ async def follow_up(desk: Desk, case: Case, record: DeliveryRecord) -> DeliveryR
             leave_lane(desk.ctx)
             record = await _wait(desk, case, record, min(dues, default=None))
         case = await desk.look()
-    return record.model_copy(update={"decisions": route.decisions()})
+    return closed(case, record)

@@ -17,7 +17,7 @@ from reach_fabric.fabric.routing.case import Case, Cases
 from reach_fabric.fabric.routing.decide import Drop, Hold, HurryAhead, Send, Step, decide
 from reach_fabric.fabric.routing.desk import Desk
 from reach_fabric.fabric.routing.digests import Gathering, can_merge, member_record
-from reach_fabric.fabric.routing.follow_up import follow_up, may_hear_more
+from reach_fabric.fabric.routing.follow_up import closed, follow_up, more_may_follow
 from reach_fabric.fabric.routing.gates import Gate, pass_gates
 from reach_fabric.fabric.routing.route import Note, Route
 from reach_fabric.fabric.routing.words import stop_blocked_words
@@ -98,7 +98,7 @@ def _dropped(desk: Desk, case: Case, why: Note, status: DeliveryStatus) -> Deliv
 
 
 async def _send_alone(desk: Desk, case: Case, step: Send) -> DeliveryRecord | None:
-    sending, ledger, change = desk.begin(case, step.channel, step.ledger, [desk.message])
+    sending, ledger, change = desk.begin(case, step, [desk.message])
     sending.whole_on = step.whole_on
     desk.save(case, ledger, change)
     return await desk.send(case, sending)
@@ -124,7 +124,7 @@ async def _send_digest(desk: Desk, case: Case, step: Send) -> DeliveryRecord | N
     if not others and not route.digest:
         return await _send_alone(desk, case, step)
 
-    sending, ledger, change = desk.begin(case, step.channel, step.ledger, gathering.shown)
+    sending, ledger, change = desk.begin(case, step, gathering.shown, carries=message)
     # Should it fail, it keeps its id and can only lose members, so a provider may drop it as a repeat.
     sending.id = route.digest[0] if route.digest else desk.id + derived_id(members[-1].id)[:8]
     route.digest = sending.id, members[-1].place
@@ -151,17 +151,14 @@ async def _after_sending(desk: Desk, case: Case, record: DeliveryRecord) -> Deli
         route.add(
             Note("size", "cut", "no channel of theirs can carry the whole", sending.channel), case.view.now
         )
-    if not (route.owes_whole or desk.message.until != "sent" or may_hear_more(case, sending.channel)):
-        return record.model_copy(update={"decisions": route.decisions()})
-    route.sending, route.used, route.failed, route.record = (
-        None,
-        [sending.channel],
-        [],
-        record.model_dump_json(),
-    )
+    route.used, patience = [sending.channel], round((desk.message.escalate_after or 0) * 1000)
+    route.escalates_at = patience and case.view.now + patience
+    if not more_may_follow(case):
+        return closed(case, record)
+    route.sending, route.failed, route.record = None, [], record.model_dump_json()
     case = await desk.look()
-    if desk.message.escalate_after:
-        route.escalates_at = case.view.now + round(desk.message.escalate_after * 1000)
+    # The time for a receipt runs from the end of the send.
+    route.escalates_at = patience and case.view.now + patience
     desk.save(case)
     return await follow_up(desk, case, record)
 

@@ -23,6 +23,30 @@ class Ailment(NamedTuple):
     """0 if that is not known."""
 
 
+class Count(NamedTuple):
+    """Of the messages on one channel whose opening could be reported, faded by age."""
+
+    opened: float = 0
+    judged: float = 0
+    """Those that were opened, or have had the time to be."""
+    sent: float = 0
+
+
+Counts = dict[str, Count]
+
+
+class Tally(Struct, frozen=True, gc=False):
+    """Of the sends of one goal."""
+
+    messages: float = 0
+    spent: float = 0
+    watched: float = 0
+    """The messages whose opening could be reported."""
+    opened: float = 0
+    expected: float = 0
+    """The opens that are yet to come."""
+
+
 class View(Struct, gc=False):
     now: int
     person: Record | None = None
@@ -42,6 +66,10 @@ class View(Struct, gc=False):
     hurry: Hurry | None = None
     carried: tuple[str, str] | None = None
     """The task's status in a digest that was sent, and that digest's record."""
+    responses: Counts = {}
+    groups: list[tuple[str, Counts]] | None = None
+    """By tag, and everyone's under "". None if those that the router has are fresh."""
+    tally: Tally = Tally()
 
 
 class Follower(Struct, gc=False):
@@ -64,6 +92,24 @@ class Entry(Struct, gc=False):
     lifetime: int
 
 
+class Watch(Struct, omit_defaults=True, gc=False):
+    """How a send, and its opening, are to be counted."""
+
+    personal: bool = False
+    """Whether in the person's own figures too."""
+    group: str | None = None
+    expected: float | None = None
+    """The chance that it is opened, for its goal."""
+
+
+class Charge(Struct, omit_defaults=True, gc=False):
+    goal: str
+    messages: int
+    cost: float
+    ceiling: float | None = None
+    """If the send would pass it by now, the store has the handler run again."""
+
+
 class Change(Struct, omit_defaults=True, gc=False):
     entry: Entry | None = None
     sends: bool = False
@@ -71,6 +117,10 @@ class Change(Struct, omit_defaults=True, gc=False):
     window: int | None = None
     unsent: bool = False
     """The send in progress has failed."""
+    watch: tuple[str, Watch] | None = None
+    """After the channel."""
+    charge: Charge | None = None
+    arm: str | None = None
 
 
 class Pause(Struct, omit_defaults=True, gc=False):
@@ -82,8 +132,14 @@ class Pause(Struct, omit_defaults=True, gc=False):
     text: str | None = None
 
 
-async def view_of(store: Store, task_id: str | None, address: str, priority: str) -> View:
-    return msgspec.convert(await store.call("route_view", task_id or False, address, priority), View)
+async def view_of(
+    store: Store, task_id: str | None, address: str, priority: str, since: int | None, goal: str | None
+) -> View:
+    """`since` is when the caller last had the groups' figures: 0 for never, None if it needs no figures."""
+    figures = () if since is None else (since, goal or False)
+    return msgspec.convert(
+        await store.call("route_view", task_id or False, address, priority, *figures), View
+    )
 
 
 async def said(store: Store, address: str, fingerprints: list[str]) -> set[str]:

@@ -74,6 +74,8 @@ def _show(found: "Explanation") -> None:
         out.print(f"It would be cut there, and go whole on {found.whole_on}.")
     if found.canaries:
         out.print(inert(f"Canaries: {', '.join(found.canaries)}"))
+    if found.arm:
+        out.print(inert(f"Experiment: {found.arm}"))
     if not found.candidates:
         return
     parts = list(found.candidates[0].parts)
@@ -89,3 +91,40 @@ def _show(found: "Explanation") -> None:
         if candidate.reason:
             verdict = "is ruled out" if candidate.barred_by else "would cut it"
             out.print(inert(f"{candidate.channel} {verdict}: {candidate.reason}"))
+    if found.responses:
+        _show_responses(found)
+    if (goal := found.goal) and goal.cost is not None:
+        opens = f"{_percent(goal.open_rate)} opened and {_percent(goal.expected_open_rate)} expected, "
+        so_far = (
+            f"{goal.messages:,.0f} messages, {'' if goal.open_rate is None else opens}{goal.cost:.3g} each"
+        )
+        out.print()
+        out.print(inert(f"Goal {goal.name}: {so_far}"))
+
+
+def _percent(rate: float | None) -> str:
+    return "-" if rate is None else f"{rate:.0%}"
+
+
+def _show_responses(found: "Explanation") -> None:
+    from rich.table import Table
+
+    from reach_fabric.cli.output import out
+    from reach_fabric.protocols.wording import inert
+
+    table = Table("channel", box=None, pad_edge=False)
+    for heading in (
+        "sent",
+        "opened",
+        inert(f"group {found.group}") if found.group else "everyone",
+        "expected",
+    ):
+        table.add_column(heading, justify="right")
+    for one in found.responses:
+        counts = ("-", "-") if one.rate is None else (f"{one.sent:.1f}", f"{one.opened:.1f}")
+        table.add_row(one.channel, *counts, _percent(one.group_rate), _percent(one.rate))
+    out.print()
+    out.print(table)
+    for one in found.responses:
+        if one.rate is None:
+            out.print(f"{one.channel} cannot report opens, which does not count against it")

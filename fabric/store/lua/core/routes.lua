@@ -8,7 +8,8 @@
 -- notice joins it. A question instead keeps the first mailbox and `hurries` it, until it has gone or must wait on.
 --
 -- Of a task: `route`, the router's notes; `send_from`, where its send in progress is among its children; `said`, the
--- fingerprints of that send; `digest`, that send's number if it carries others, each of which has a `carrier`.
+-- fingerprints of that send; `digest`, that send's number if it carries others, each of which has a `carrier`;
+-- `arm`, its person's in the routing experiment.
 
 routes.VERSION = 8
 
@@ -56,6 +57,7 @@ function routes.forget(task, has_failed)
   end
   task.route = nil
   if task.said then task.said = nil end
+  if task.charge then task.charge = nil end
   if not task.digest then task.send_from = nil end
   if task.hurries or task.passes or task.carrier then task.hurries, task.passes, task.carrier = nil, nil, nil end
 end

@@ -36,11 +36,16 @@ local function add_holds(view, task)
 end
 
 -- route_view: all that a decision rests on. With no task, as a new one would find it.
--- Replies: a map in the form of View.
-function queries.route_view(id, to, priority)
+-- `since` is when the router last had the groups' figures, or false if it needs none. Replies: a map in the form of View.
+function queries.route_view(id, to, priority, since, goal)
   local task = id and load_task(id) or {to = to, priority = priority, place = 'first'}
   local view = {now = now, ledger = call('GET', routes.key('ledger', task)) or nil, route = task.route}
-  view.person = queries.person(string.sub(to, #'person:' + 1)) or nil
+  local person = string.sub(to, #'person:' + 1)
+  view.person = queries.person(person) or nil
+  if since and settings.half_life then
+    responses.show(view, person, since)
+    view.tally = goal and goals.show(goal) or nil
+  end
   if ailing_channels() then view.ailing = ailing end
   if task.route then view.is_sending = routes.send_of(task) ~= nil end
   if task.route or view.ailing then view.crowd = load_queue(addresses.queue_name(task.to)).open end
@@ -101,13 +106,21 @@ end
 function ops.note_route(id, run, route, change)
   local task = hosts.fenced(id, run)
   if not task then return 0 end
-  if change.entry and not enter(task, change.entry) then
+  local charge = settings.half_life and change.charge
+  if charge and not goals.can_afford(charge) or change.entry and not enter(task, change.entry) then
     notices.send(caller, {'revoke', id, run})
     hosts.drop(task)
     ready.add(task)
     return 0
   end
   if change.unsent then routes.unsay(task) end
+  if change.unsent and task.charge then goals.refund(task) end
+  if charge then goals.charge(task, charge) end
+  if change.watch then
+    task.watched = task.watched or {}
+    task.watched[change.watch[1]] = change.watch[2]
+  end
+  if (change.arm or task.arm) and not task.ledgers then task.arm = change.arm end
   if task.route then task.said, task.digest = nil, nil end
   task.route, task.send_from = route, change.sends and (task.children or 0) or nil
   if change.says then say(task, change.says, change.window) end
