@@ -4,8 +4,6 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from rich.table import Column, Table
-
 from reach_fabric.cli.output import out, print_json
 from reach_fabric.cli.place import Place
 from reach_fabric.fabric.client.explain import why_waiting
@@ -32,11 +30,15 @@ async def list_tasks(place: Place, wanted: Mapping[str, Any], limit: int, as_jso
 
 
 def show_tasks(statuses: Iterable[Status]) -> None:
-    whole = [Column(name, no_wrap=True, min_width=width) for name, width in [("task", 32), ("state", 7)]]
-    table = Table(*whole, "for", "address", "", box=None, pad_edge=False, padding=(0, 1, 0, 0))
-    for status in statuses:
-        address = status.first_address + (f"[{clip(status.key, 30)}]" if status.key else "")
-        remark = next(iter(why_waiting(status)), status.last_error if status.state != "done" else None)
-        age = duration(datetime.now(UTC) - status.since)
-        table.add_row(status.id, status.state, age, inert(clip(address, 60)), inert(clip(remark or "", 200)))
-    out.print(table, width=out.width if out.is_terminal else 400)
+    """One line each, since a table would cut or fold what a reader copies."""
+    rows = [("task", "state", "for", "address", ""), *map(_row, statuses)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        out.print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _row(status: Status) -> tuple[str, ...]:
+    address = status.first_address + (f"[{clip(status.key, 30)}]" if status.key else "")
+    remark = next(iter(why_waiting(status)), status.last_error if status.state != "done" else None)
+    age = duration(datetime.now(UTC) - status.since)
+    return status.id, status.state, age, inert(clip(address, 60)), inert(clip(remark or "", 200))
