@@ -48,8 +48,8 @@ async def show_route(
     as_json: bool,
     as_text: bool = False,
 ) -> int:
-    from reach_fabric.cli.ask import read_payload
     from reach_fabric.cli.output import print_json
+    from reach_fabric.cli.payloads import read_payload
     from reach_fabric.fabric.routing.explain import explain
     from reach_fabric.protocols.address import PERSON
 
