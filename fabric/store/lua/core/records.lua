@@ -26,7 +26,7 @@ local signals, questions, forwarding = {}, {}, {}
 local callers, dialogues, errands = {}, {}, {}
 local rates, pacing, deliveries, trails, alerts = {}, {}, {}, {}, {}
 local people, personal, campaigns = {}, {}, {}
-local archive, listeners = {}, {}
+local archive, funnel, listeners = {}, {}, {}
 local routes, responses, goals, listing = {}, {}, {}, {}
 
 -- How much of a job of any size one tick does.
