@@ -16,6 +16,7 @@ Scope = Literal[
     "agents",
     "notify",
     "topics",
+    "tools",
     "campaigns",
     "critical",
     "shared",

@@ -34,6 +34,11 @@ class ErrorAnswer:
     error: Problem
 
 
+@dataclass(frozen=True)
+class Changed:
+    changed: bool
+
+
 class Refusal(ReachError):
     """An error with a status of its own."""
 
@@ -60,8 +65,7 @@ def problem_of(error: Exception) -> tuple[int, Problem]:
         case Forbidden():
             return 403, Problem("forbidden", message)
         case Rejected():
-            code = getattr(error, "code", "rejected")
-            return _STATUSES.get(code, 400), Problem(code, message)
+            return _STATUSES.get(error.code, 400), Problem(error.code, message)
         case TaskGone():
             return 404, Problem("gone", message)
         case Unconfirmed():

@@ -8,7 +8,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from reach_fabric.adapters.gateway import tasks
+from reach_fabric.adapters.gateway import dry_run, inbox, operations, people, tasks
 from reach_fabric.adapters.gateway.answers import JSON, Refusal, encode, error_response, json_response
 from reach_fabric.adapters.gateway.callers import Callers
 from reach_fabric.adapters.gateway.door import Door, Gateway
@@ -23,7 +23,7 @@ _CODES = {404: "not_found", 405: "method_not_allowed"}
 
 
 @dataclass(frozen=True)
-class Health:
+class Alive:
     ok: bool
 
 
@@ -46,16 +46,16 @@ def build_api(gateway: Gateway, callers: Callers, doors: Sequence[Door]) -> Fast
     for kind in (ReachError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _answer_error)
 
-    @app.get("/healthz", tags=["health"], responses=returns(Health))
+    @app.get("/healthz", tags=["health"], responses=returns(Alive))
     async def live() -> Response:
         """Whether the gateway answers."""
-        return json_response(Health(True))
+        return json_response(Alive(True))
 
-    @app.get("/readyz", tags=["health"], responses=returns(Health, 200, 503))
+    @app.get("/readyz", tags=["health"], responses=returns(Alive, 200, 503))
     async def ready() -> Response:
         """Whether Redis answers too, so that tasks can be accepted."""
         is_ready = await gateway.session.store.link.answers()
-        return json_response(Health(is_ready), 200 if is_ready else 503)
+        return json_response(Alive(is_ready), 200 if is_ready else 503)
 
     @cache
     def document() -> bytes:
@@ -65,7 +65,14 @@ def build_api(gateway: Gateway, callers: Callers, doors: Sequence[Door]) -> Fast
     async def openapi() -> Response:
         return Response(document(), media_type=JSON)
 
-    own = tasks.router, session_router(gateway, callers)
+    own = (
+        tasks.router,
+        dry_run.router,
+        people.router,
+        inbox.router,
+        operations.router,
+        session_router(gateway, callers),
+    )
     for router in (*own, *(door.router for door in doors)):
         app.include_router(router)
     return app

@@ -3,15 +3,16 @@
 import time
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, Unpack, cast
 
 from reach_fabric.fabric.agent import Agent
 from reach_fabric.fabric.client.fabric import Fabric
+from reach_fabric.fabric.client.search import TaskFilter, TaskPage
 from reach_fabric.fabric.client.sender import Request
 from reach_fabric.fabric.client.task import Task
 from reach_fabric.fabric.client.tools import Tools
 from reach_fabric.fabric.session import Session
-from reach_fabric.protocols.address import CHANNEL, PERSON, TOPIC, split_reply
+from reach_fabric.protocols.address import AUDIENCE, CHANNEL, PERSON, TOPIC, split_reply
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.gateway import Forbidden, Grant, Scope
 from reach_fabric.protocols.options import check_text
@@ -21,14 +22,15 @@ _SCOPE_OF_KIND: dict[str, Scope] = {
     PERSON: "notify",
     CHANNEL: "notify",
     TOPIC: "topics",
-    "audience:": "campaigns",
+    AUDIENCE: "campaigns",
+    "mcp:": "tools",
 }
 
 
 class Caller:
     def __init__(self, grant: Grant, session: Session, agents: Mapping[str, Agent[Any, Any]]) -> None:
         self.grant, self.name, self.is_operator = grant, grant.name, "operator" in grant.scopes
-        self.fabric = ScopedFabric(session, agents, self)
+        self.fabric = ScopedFabric(session, agents, self).acting_for(self.name, sees_all=self.is_operator)
         self.open_requests = 0
         self._allowance, self._counted_at = float(grant.rate or 0), time.monotonic()
 
@@ -54,7 +56,7 @@ class Caller:
         self.require(_SCOPE_OF_KIND.get(kind + colon, "agents"))
         patterns, proper = self.grant.to, split_reply(address)[0]
         # An expression can be made to match any pattern and still select anybody.
-        is_literal = kind + colon == "audience:"
+        is_literal = kind + colon == AUDIENCE
         if patterns and not any(
             pattern in (proper, "audience:*") if is_literal else fnmatchcase(proper, pattern)
             for pattern in patterns
@@ -63,7 +65,8 @@ class Caller:
 
     def own(self, key: str) -> str:
         """A key or a conversation, set apart from those of other callers."""
-        return key if self.may("shared") else f"token:{self.name}/{key}"
+        prefix = f"token:{self.name}/"
+        return key if self.may("shared") or key.startswith(prefix) else prefix + key
 
     def spend(self, requests: int = 1) -> float:
         """Count them against the rate, or return the seconds until there is room for them."""
@@ -89,6 +92,11 @@ class ScopedFabric(Fabric):
         tools = await super().tools()
         return Tools(tool for tool in tools.values() if self._caller.may_send_to(tool.address))
 
+    async def tasks(
+        self, *, limit: int = 50, after: str | None = None, **wanted: Unpack[TaskFilter]
+    ) -> TaskPage:
+        return await super().tasks(limit=limit, after=after, **cast(TaskFilter, self._scoped(wanted)))
+
     def _request(self, address: object, payload: object, options: Mapping[str, Any]) -> Request:
         name = address if isinstance(address, str) else getattr(address, "address", "")
         self._caller.require_address(name)
@@ -108,7 +116,10 @@ class ScopedFabric(Fabric):
         return {**options, **owned}
 
     async def _task_for(self, request: Request, verdict: Any) -> Task[Any]:
+        return await super()._task_for(request, self.without_hints(verdict))
+
+    def without_hints(self, verdict: Any) -> Any:
+        """An unknown address is usually told the nearest, which would list the directory bit by bit."""
         if isinstance(verdict, dict) and verdict.get("refused") == "unknown" and not self._caller.is_operator:
-            # The usual words name the nearest addresses, which would list the directory bit by bit.
-            raise Rejected(f"nothing has the address {clip(verdict['detail'], 100)!r}")
-        return await super()._task_for(request, verdict)
+            raise Rejected(f"nothing has the address {clip(verdict['detail'], 100)!r}", "unknown")
+        return verdict

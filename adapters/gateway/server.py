@@ -31,7 +31,7 @@ _GRACE_FOR_READS, _GRACE = 0.2, 4
 async def serve_gateway(
     config: Config, session: Session, agents: Sequence[Agent[Any, Any]]
 ) -> AsyncIterator[None]:
-    settings = getattr(config, "gateway", None) or GatewaySettings()
+    settings = config.gateway or GatewaySettings()
     async with AsyncExitStack() as stack:
         if session.store.link.patient:
             # During an outage, a caller is better told so than kept waiting.

@@ -12,10 +12,9 @@ from reach_fabric.protocols.config import Config
 
 
 def gateway_services(config: Config) -> list[Service]:
-    settings = getattr(config, "gateway", None)
-    if settings and not settings.enabled:
+    if config.gateway and not config.gateway.enabled:
         return []
-    return [Service("gateway", partial(_serve, config), is_implied=settings is None)]
+    return [Service("gateway", partial(_serve, config), is_implied=config.gateway is None)]
 
 
 def _serve(

@@ -4,49 +4,27 @@ import asyncio
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import msgspec
-from opentelemetry import context
-from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import ValidationError
 from starlette.types import Scope, Send
 
 from reach_fabric.adapters.gateway.answers import Refusal, encode
 from reach_fabric.adapters.gateway.door import Gateway, caller_of
 from reach_fabric.fabric.client.fabric import Fabric
 from reach_fabric.fabric.client.sender import Request
+from reach_fabric.fabric.client.submission import Submission, request_for
 from reach_fabric.fabric.client.task import Task
 from reach_fabric.fabric.store.link import settle
-from reach_fabric.protocols.envelope import Envelope, Priority
+from reach_fabric.protocols.envelope import Envelope
 from reach_fabric.protocols.errors import Cause, Reason, Rejected
 from reach_fabric.protocols.wording import explain
 
 LONGEST_WAIT = 300
 
-Text = Annotated[str, Field(min_length=1)]
-Moment = Annotated[float | AwareDatetime, Field(description="Seconds from now, or a time with its offset.")]
-
 _PLAIN_WAIT = re.compile(rb"(?:wait=(\d{1,3}))?")
 _HEADERS = (b"content-type", b"application/json"), (b"cache-control", b"no-store")
-_traces = TraceContextTextMapPropagator()
-
-
-class Submission(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
-
-    to: Text = Field(
-        description="An agent's name, person:ID, channel:NAME, topic:NAME or audience:EXPRESSION."
-    )
-    payload: Any = None
-    key: Text | None = Field(None, description="Tasks with one address and key run in order, one at a time.")
-    idempotency_key: Text | None = None
-    priority: Priority | None = None
-    delay: Moment | None = None
-    deadline: Moment | None = None
-    conversation: Text | None = None
-    budget: float | None = Field(None, ge=0, description="What its tree may spend.")
-    progress_to: Text | None = Field(None, description="A person or a channel that is sent its progress.")
 
 
 class Failure(msgspec.Struct):
@@ -88,24 +66,16 @@ def idempotency_key(headers: Mapping[bytes, bytes]) -> str | None:
 
 
 def checked(fabric: Fabric, given: Submission, once: str | None, headers: Mapping[bytes, bytes]) -> Request:
-    options = {name: getattr(given, name) for name in given.model_fields_set - {"to", "payload"}}
     if once is not None:
         if given.idempotency_key not in (None, once):
             raise Rejected("the Idempotency-Key header and the body's idempotency_key differ")
-        options["idempotency_key"] = once
-    if b"traceparent" not in headers:
-        return fabric._request(given.to, given.payload, options)
-    carrier = {name: headers.get(name.encode(), b"").decode("latin-1") for name in _traces.fields}
-    attached = context.attach(_traces.extract(carrier))
-    try:
-        return fabric._request(given.to, given.payload, options)
-    finally:
-        context.detach(attached)
+        given.idempotency_key = once
+    return request_for(fabric, given, headers)
 
 
-async def submit(scope: Scope, headers: Mapping[bytes, bytes], body: bytes, wait: float) -> Outcome:
+async def submit(scope: Scope, headers: Mapping[bytes, bytes], given: Submission, wait: float) -> Outcome:
     fabric, gateway = caller_of(scope).fabric, scope["gateway"]
-    request = checked(fabric, parse(body), idempotency_key(headers), headers)
+    request = checked(fabric, given, idempotency_key(headers), headers)
     if not wait:
         return Outcome((await fabric._submit(request)).id, "open")
     verdict = await _post_and_wait(gateway, request.envelope, wait)
@@ -162,7 +132,7 @@ async def submit_directly(scope: Scope, headers: Mapping[bytes, bytes], body: by
     plain = _PLAIN_WAIT.fullmatch(scope["query_string"])
     if not plain or (wait := int(plain[1] or 0)) > LONGEST_WAIT:
         return False
-    outcome = await submit(scope, headers, body, wait)
+    outcome = await submit(scope, headers, parse(body), wait)
     answer, status = encode(outcome), 202 if outcome.state == "open" else 200
     head = [*_HEADERS, (b"content-length", b"%d" % len(answer))]
     await send({"type": "http.response.start", "status": status, "headers": head})

@@ -2,19 +2,22 @@
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, fields
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Header, Query, Request, Response
 
-from reach_fabric.adapters.gateway.answers import JSON, JSON_LINES, json_response
+from reach_fabric.adapters.gateway.answers import JSON, JSON_LINES, Changed, json_response
 from reach_fabric.adapters.gateway.batch import LineAnswer, submit_batch
 from reach_fabric.adapters.gateway.door import caller_of, gateway_of
 from reach_fabric.adapters.gateway.schema import returns, takes
-from reach_fabric.adapters.gateway.streams import SSE, EventStream
-from reach_fabric.adapters.gateway.submitting import LONGEST_WAIT, Outcome, Submission, submit, wait_for
+from reach_fabric.adapters.gateway.streams import SSE, EventStream, LineStream
+from reach_fabric.adapters.gateway.submitting import LONGEST_WAIT, Outcome, parse, submit, wait_for
+from reach_fabric.fabric.client.explain import why_waiting
 from reach_fabric.fabric.client.reports import DeliveryReport
+from reach_fabric.fabric.client.search import TaskPage
+from reach_fabric.fabric.client.submission import Submission
 from reach_fabric.fabric.client.task import Task
-from reach_fabric.protocols.events import Event, Status, TaskTree
+from reach_fabric.protocols.events import Event, State, Status, TaskTree
 
 router = APIRouter(prefix="/v1/tasks", tags=["tasks"])
 
@@ -36,16 +39,11 @@ class ExplainedStatus(Status):
     """What it waits for, in sentences."""
 
 
-@dataclass(frozen=True)
-class Changed:
-    changed: bool
-
-
 def task_of(request: Request, task_id: str) -> Task[Any]:
     return caller_of(request).fabric.task(task_id)
 
 
-def _outcome_response(outcome: Outcome) -> Response:
+def outcome_response(outcome: Outcome) -> Response:
     return json_response(outcome, 202 if outcome.state == "open" else 200)
 
 
@@ -56,8 +54,8 @@ def _outcome_response(outcome: Outcome) -> Response:
 )
 async def submit_task(request: Request, wait: Wait = 0) -> Response:
     """Store a task. The answer is 202 while it is open, and 200 if it ended within `wait`."""
-    return _outcome_response(
-        await submit(request.scope, dict(request.headers.raw), await request.body(), wait)
+    return outcome_response(
+        await submit(request.scope, dict(request.headers.raw), parse(await request.body()), wait)
     )
 
 
@@ -73,18 +71,35 @@ async def submit_tasks(request: Request) -> Response:
     return Response(answers, media_type=JSON_LINES)
 
 
+@router.get("", responses=returns(TaskPage))
+async def list_tasks(
+    request: Request,
+    address: str | None = None,
+    state: State | Literal["open"] | None = None,
+    key: str | None = None,
+    conversation: str | None = None,
+    limit: Annotated[int, Query(ge=1, le=500)] = 50,
+    after: str | None = None,
+) -> Response:
+    """Root tasks, the newest first. A page may be short and still have a `next`, to pass as `after`."""
+    page = await caller_of(request).fabric.tasks(
+        address=address, state=state, key=key, conversation=conversation, limit=limit, after=after
+    )
+    return json_response(page)
+
+
 @router.get("/{task_id}", responses=returns(ExplainedStatus))
 async def get_status(request: Request, task_id: str) -> Response:
     """Its state, and what it waits for."""
     status = await task_of(request, task_id).status()
     known = {field.name: getattr(status, field.name) for field in fields(status)}
-    return json_response(ExplainedStatus(**known))
+    return json_response(ExplainedStatus(**known, why=tuple(why_waiting(status))))
 
 
 @router.get("/{task_id}/result", responses=returns(Outcome, 200, 202))
 async def get_result(request: Request, task_id: str, wait: Wait = 0) -> Response:
     """Its result or its failure, with 200. The answer is 202 while it is open."""
-    return _outcome_response(await wait_for(gateway_of(request), task_of(request, task_id), wait))
+    return outcome_response(await wait_for(gateway_of(request), task_of(request, task_id), wait))
 
 
 @router.post("/{task_id}/cancel", responses=returns(Changed))
@@ -102,7 +117,6 @@ async def get_tree(request: Request, task_id: str) -> Response:
 @router.get("/{task_id}/delivery", responses=returns(DeliveryReport))
 async def get_delivery(request: Request, task_id: str) -> Response:
     """What has become of a message, with the receipts that came after its task had ended."""
-    await task_of(request, task_id).status()
     return json_response(await caller_of(request).fabric.delivery(task_id))
 
 
@@ -127,7 +141,7 @@ async def follow_events(
             # Any other answer makes an EventSource connect again.
             return Response(status_code=204)
         events = _starting_with(first, events)
-    return EventStream(events, SSE in request.headers.get("accept", ""))
+    return (EventStream if SSE in request.headers.get("accept", "") else LineStream)(events)
 
 
 async def _starting_with(first: Event, rest: AsyncIterator[Event]) -> AsyncIterator[Event]:

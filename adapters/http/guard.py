@@ -1,6 +1,7 @@
 """Requests to URLs that callers supply, which must not lead to a private address."""
 
 import asyncio
+import re
 import socket
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from reach_fabric.adapters.http.client import HttpClient
 
 _LONGEST_URL, _PATIENCE = 8000, 10
+_HOST = re.compile(rb"[\w.:-]+")
 _NAT64, _UNICAST = ip_network("64:ff9b::/96"), ip_network("2000::/3")
 # Not every version of Python counts these as private. The last is Azure's platform address.
 _ALSO_PRIVATE = [ip_network(text) for text in ("192.0.0.0/24", "2001::/23", "3fff::/20", "168.63.129.16")]
@@ -55,7 +57,9 @@ def parse_url(url: str) -> "httpx.URL":
 
     try:
         parsed = httpx.URL(url) if len(url) <= _LONGEST_URL and url.isprintable() and " " not in url else None
-        is_web = parsed and parsed.scheme in ("http", "https") and parsed.host
+        is_web = (
+            parsed and parsed.scheme in ("http", "https") and _HOST.fullmatch(parsed.raw_host) and parsed.host
+        )
     except (httpx.InvalidURL, ValueError):
         parsed, is_web = None, False
     if not (parsed and is_web and 0 < (80 if parsed.port is None else parsed.port) < 2**16):

@@ -13,7 +13,7 @@ from reach_fabric.fabric.client.tools import Tools
 from reach_fabric.fabric.client.views import result_of
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.target import Target, answer_codec, message_codec, target_named
-from reach_fabric.protocols.address import split_reply
+from reach_fabric.protocols.address import AUDIENCE, split_reply
 from reach_fabric.protocols.content import Answer, DeliveryRecord, Message, Question
 from reach_fabric.protocols.envelope import Envelope
 from reach_fabric.protocols.errors import Rejected
@@ -75,6 +75,8 @@ def make_request(
     if target.payload is message_codec():
         envelope.to, envelope.via = split_reply(target.address)
         if isinstance(value, Question):
+            if target.address.startswith(AUDIENCE):
+                raise Rejected("an audience takes a message, not a question")
             _check_schema(value)
             target = Target(target.address, target.payload, answer_codec(value))
     if not options:

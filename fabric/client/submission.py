@@ -24,14 +24,18 @@ class Submission(BaseModel):
         description="An agent's name, person:ID, channel:NAME, topic:NAME or audience:EXPRESSION."
     )
     payload: Any = None
-    key: Text | None = Field(None, description="Tasks with one address and key run in order, one at a time.")
+    key: Text | None = Field(
+        default=None, description="Tasks with one address and key run in order, one at a time."
+    )
     idempotency_key: Text | None = None
     priority: Priority | None = None
     delay: Moment | None = None
     deadline: Moment | None = None
     conversation: Text | None = None
-    budget: float | None = Field(None, ge=0, description="What its tree may spend.")
-    progress_to: Text | None = Field(None, description="A person or a channel that is sent its progress.")
+    budget: float | None = Field(default=None, ge=0, description="What its tree may spend.")
+    progress_to: Text | None = Field(
+        default=None, description="A person or a channel that is sent its progress."
+    )
 
 
 def request_for(fabric: Fabric, given: Submission, headers: Mapping[bytes, bytes]) -> Request:

@@ -63,4 +63,5 @@ def status_of(record: TaskRecord, waits: list[WaitRecord]) -> Status:
         causes=record.causes,
         under_review=record.review,
         spent=record.spent,
+        owner=record.owner,
     )

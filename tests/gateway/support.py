@@ -1,5 +1,6 @@
 """An app under `app.test`, with its gateway on a free port."""
 
+import json
 import socket
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -50,3 +51,25 @@ async def running_gateway(app, config=None, **options):
     async with app.test(config=config, **options) as fabric:
         operator = Path(fabric._session.settings.data_dir, TOKEN_FILE).read_text().strip()
         yield RunningGateway(fabric, config["gateway"]["port"], operator)
+
+
+async def send(http, to, payload=None, *, wait=None, headers=None, **options):
+    query = {} if wait is None else {"wait": wait}
+    return await http.post(
+        "/v1/tasks", json={"to": to, "payload": payload, **options}, params=query, headers=headers
+    )
+
+
+async def submitted(http, to, payload=None, **options):
+    """The path of a new task."""
+    answer = await send(http, to, payload, **options)
+    assert answer.is_success, answer.text
+    return f"/v1/tasks/{answer.json()['id']}"
+
+
+def refusal(answer):
+    return answer.status_code, answer.json()["error"]["code"]
+
+
+def lines_of(answer):
+    return [json.loads(line) for line in answer.text.splitlines()]
