@@ -5,9 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from reach_fabric.fabric.content.prepare import shortfall
 from reach_fabric.fabric.delivery.isolation import barrier
 from reach_fabric.fabric.routing.case import Case
+from reach_fabric.fabric.routing.fitting import lack_of
 from reach_fabric.fabric.routing.goals import overspends, prices
 from reach_fabric.fabric.routing.guards import cap_reached
 from reach_fabric.fabric.routing.learning import estimates_for, outlook
@@ -97,10 +97,7 @@ def _option(case: Case, channel: str, heeds_caps: bool, is_copy: bool) -> Option
         return Option(channel, bar)
     if channel in case.route.refused:
         return Option(channel, Bar("failure", case.route.refused[channel]))
-    settings = case.settings
-    lack = shortfall(
-        case.delivery, channel, settings.channels[channel].abilities, settings.callbacks.public_url
-    )
+    lack = lack_of(case, channel)
     if lack and lack.fatal:
         return Option(channel, Bar("content", lack.reason))
     return Option(channel, _delayed(case, channel, heeds_caps, is_copy), lack.reason if lack else None)
