@@ -10,6 +10,7 @@ from reach_fabric.fabric.agent import Agent
 from reach_fabric.fabric.client.sender import Request, Sender
 from reach_fabric.fabric.client.task import Task
 from reach_fabric.fabric.client.views import result_of
+from reach_fabric.fabric.host.caller import ask_caller
 from reach_fabric.fabric.host.journal import Journal, current_step
 from reach_fabric.fabric.host.reporter import Reporter
 from reach_fabric.fabric.host.steps import run_step
@@ -17,8 +18,8 @@ from reach_fabric.fabric.host.subtask import Subtask
 from reach_fabric.fabric.people.lookup import Lookup
 from reach_fabric.fabric.store.records import HandoffRecord
 from reach_fabric.fabric.target import plain_json
-from reach_fabric.protocols.address import is_for_people
-from reach_fabric.protocols.content import Question
+from reach_fabric.protocols.address import PERSON, is_for_people
+from reach_fabric.protocols.content import Answer, Question
 from reach_fabric.protocols.envelope import Envelope, Priority, Terms
 from reach_fabric.protocols.errors import Rejected, TaskFailed
 from reach_fabric.protocols.identity import derived_id
@@ -237,6 +238,23 @@ class Context(Sender, Generic[S_co]):
         message = result_of(outcome, attempt.host.target.payload)
         attempt.received = [*(attempt.received or ()), envelope.id]
         return message
+
+    @overload
+    async def ask_caller(self, question: Question[R], *, idempotency_key: str | None = None) -> Answer[R]: ...
+    @overload
+    async def ask_caller(self, question: str, *, idempotency_key: str | None = None) -> Answer[None]: ...
+    async def ask_caller(self, question: object, *, idempotency_key: str | None = None) -> Answer[Any]:
+        """Ask whoever sent the root of this tree, and wait with no slot. To A2A, that is `input-required`.
+
+        If a person wrote this task, they are asked on the channel where they did.
+        """
+        if isinstance(question, str) and question.strip():
+            question = Question(question)
+        if not isinstance(question, Question):
+            raise Rejected("ask_caller takes a Question, or text that is not empty")
+        if self.sender and self.sender.startswith(PERSON):
+            return await self.ask(self.sender, question, idempotency_key=idempotency_key)
+        return await ask_caller(self._attempt, question, idempotency_key)
 
     async def _ask_store(self, envelope: Envelope, arguments: object) -> None:
         journal = self._attempt.open_journal()

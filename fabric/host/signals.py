@@ -5,6 +5,7 @@ from typing import NoReturn
 
 from reach_fabric.fabric.host.context import Context
 from reach_fabric.fabric.session import Session
+from reach_fabric.fabric.telemetry.tracing import header_of
 from reach_fabric.protocols.envelope import Envelope, Terms
 from reach_fabric.protocols.errors import TaskFailed
 from reach_fabric.protocols.options import When, milliseconds
@@ -26,6 +27,19 @@ def visit_id(ctx: Context) -> str:
     if past.round:
         return f"{ctx.task_id}{past.hop:02x}{past.round:02x}"
     return f"{ctx.task_id}{past.hop:02x}" if past.hop else ctx.task_id
+
+
+def deferrals_of(ctx: Context) -> int:
+    """How often the task was put off by `Retry`."""
+    return ctx._attempt.past.deferrals
+
+
+def trace_headers(ctx: Context) -> dict[str, str]:
+    """What makes a request to another system part of this task's trace."""
+    attempt = ctx._attempt
+    inherited = None if attempt.past.linked else attempt.envelope.trace
+    parent, _, state = ((header_of(attempt.span) if attempt.span else inherited) or "").partition(" ")
+    return {name: value for name, value in (("traceparent", parent), ("tracestate", state)) if value}
 
 
 def start_over(ctx: Context) -> NoReturn:
