@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any, Generic, TypeVar
 
-from reach_fabric.protocols.address import is_for_people
+from reach_fabric.protocols.address import AUDIENCE, is_for_people
 from reach_fabric.protocols.codec import Codec
 from reach_fabric.protocols.content import Answer, AnyMessage, DeliveryRecord, Message, Question
 
@@ -50,7 +50,13 @@ def _answer_codec(value_type: Any) -> Codec[Any]:
 
 @lru_cache(maxsize=4096)
 def target_named(address: str) -> Target[Any, Any]:
-    """People and channels take a `Message`; an agent known only by name takes and gives plain JSON."""
+    """People, channels and audiences take a `Message`; an agent known only by name has plain JSON."""
+    if address.startswith(AUDIENCE):
+        from reach_fabric.fabric.audiences.expression import parse
+        from reach_fabric.protocols.campaigns import Counts
+
+        stored = AUDIENCE + parse(address.removeprefix(AUDIENCE)).stored
+        return Target(stored, message_codec(), codec_for(Counts, "the counts"))
     if is_for_people(address):
         return Target(address, message_codec(), codec_for(DeliveryRecord, "the delivery record"))
     return Target(address, plain_json("the payload"), plain_json("the result"))

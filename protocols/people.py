@@ -69,6 +69,10 @@ def _on_one_line(text: str) -> str:
     return line
 
 
+def fold_tag(tag: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", tag).casefold().split())
+
+
 def as_list(items: Any) -> Any:
     """A list may be typed as text, with commas, semicolons or bars between its items."""
     if isinstance(items, str):
@@ -103,7 +107,7 @@ class Profile(Section):
     @field_validator("tags")
     @classmethod
     def _fold_tags(cls, tags: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(unicodedata.normalize("NFKC", tag).casefold() for tag in tags))
+        return tuple(dict.fromkeys(map(fold_tag, tags)))
 
     @field_validator("unsubscribed", mode="before")
     @classmethod
@@ -129,6 +133,8 @@ class Person(Struct, frozen=True, kw_only=True):
     """Each is `CHANNEL/INTENT`, and either may be `*`."""
     suppressed: dict[str, str] = {}
     """The channels on which their address is dead, each with the reason."""
+    active_at: datetime | None = None
+    """When they last read, clicked, answered or wrote, or were said to be active."""
 
     def preferred(self, intent: str | None, priority: str) -> tuple[str, ...]:
         """The channels of their most specific preference, the best first."""

@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from datetime import date, datetime
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from msgspec.structs import replace
 
-from reach_fabric.fabric.people.details import Details, decode_details, heirs_of
-from reach_fabric.fabric.people.editor import Records, addition, edit, write_of
+from reach_fabric.fabric.people.dates import DateOrder
+from reach_fabric.fabric.people.details import Details, Patch, decode_details, heirs_of
+from reach_fabric.fabric.people.editor import Records, addition, edit, patched, write_of
 from reach_fabric.fabric.people.export import export_of
 from reach_fabric.fabric.people.lookup import Lookup, checked_id, rejecting
+from reach_fabric.fabric.people.reading import ACTIVE_AT, activity_time
 from reach_fabric.fabric.store.people import Write, repeated_as
 from reach_fabric.protocols.address import PERSON
 from reach_fabric.protocols.people import Person
@@ -33,6 +36,7 @@ class Fields(TypedDict, total=False):
     tags: Sequence[str] | None
     test: bool
     unsubscribed: Sequence[str]
+    active_at: datetime | date | str | None
 
 
 class ImportOptions(TypedDict, total=False):
@@ -40,6 +44,7 @@ class ImportOptions(TypedDict, total=False):
     skip_bad: bool
     check_only: bool
     encoding: str
+    date_order: DateOrder | None
 
 
 class _Unknown(Exception):
@@ -57,24 +62,20 @@ class People(Lookup):
             person_id = str(unknown)
         raise await self._unknown(person_id)
 
-    async def _change(
-        self,
-        person_id: str,
-        change: Callable[[Details], Details],
-        reason: str,
-        unsubscribe: Sequence[str] = (),
-    ) -> bool:
+    async def _patch(self, person_id: str, fields: Mapping[str, Any]) -> Patch:
+        now = await self._directory.now() if ACTIVE_AT in fields else 0
+        with rejecting(PERSON + checked_id(person_id)):
+            return self._reader.fields(fields, now)
+
+    async def _change(self, person_id: str, change: Callable[[Details], Details], reason: str) -> bool:
         def plan(records: Records) -> list[Write]:
-            return [
-                write_of(person_id, records[person_id], change(_details(records, person_id)), unsubscribe)
-            ]
+            return [write_of(person_id, records[person_id], change(_details(records, person_id)))]
 
         return await self._edit([checked_id(person_id)], plan, reason)
 
     async def add(self, person_id: str, /, *, reason: str = "", **fields: Unpack[Fields]) -> Person:
         """Make a person, or update one. They stay whatever the config lists."""
-        with rejecting(PERSON + checked_id(person_id)):
-            patch = self._reader.fields(fields)
+        patch = await self._patch(person_id, fields)
 
         def plan(records: Records) -> list[Write]:
             write = addition(person_id, records[person_id], patch)
@@ -86,10 +87,24 @@ class People(Lookup):
 
     async def update(self, person_id: str, /, *, reason: str = "", **fields: Unpack[Fields]) -> Person:
         """Change the fields given. Addresses and preferences change by entry, and aliases are added."""
-        with rejecting(PERSON + checked_id(person_id)):
-            patch = self._reader.fields(fields)
-        await self._change(person_id, patch.apply, reason, patch.unsubscribed)
+        patch = await self._patch(person_id, fields)
+
+        def plan(records: Records) -> list[Write]:
+            return [patched(person_id, records[person_id], _details(records, person_id), patch)]
+
+        await self._edit([person_id], plan, reason)
         return await self._require(person_id)
+
+    async def mark_active(self, *person_ids: str, at: datetime | date | str | None = None) -> None:
+        """Say that they were active now, or at an earlier time. The latest time counts."""
+        ids = [checked_id(person_id) for person_id in person_ids]
+        with rejecting():
+            when = None if at is None else activity_time(at, await self._directory.now())
+        for person_id, record in (await self._directory.records(ids)).items():
+            if not record.exists:
+                raise await self._unknown(person_id)
+        with repeated_as(lambda: self.mark_active(*ids, at=at)):
+            await self._directory.mark_active(ids, when)
 
     async def bind(self, person_id: str, alias: str, *, reason: str = "") -> bool:
         """Give them one more name to be found by. It must be nobody else's."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from reach_fabric.fabric.people.reading import Reader
+from reach_fabric.fabric.people.reading import ACTIVE_AT, Reader
 from reach_fabric.fabric.people.rows import BadFile
 from reach_fabric.fabric.people.spelling import EMAIL, PHONE, check_not_rounded
 from reach_fabric.protocols.people import DEFAULT, Profile, as_list, check_person_id
@@ -21,6 +21,10 @@ _FIELDS: dict[str, _Field] = {
     **dict.fromkeys(["id", "personid", "userid"], _ID),
     **dict.fromkeys(["email", "emailaddress"], ("addresses", EMAIL)),
     **dict.fromkeys(["phone", "phonenumber", "mobile", "telephone"], ("addresses", PHONE)),
+    **dict.fromkeys(
+        ["activeat", "lastactive", "lastactiveat", "lastactivity", "lastseen", "lastseenat"],
+        (ACTIVE_AT, None),
+    ),
     "fullname": ("name", None),
     "tz": ("timezone", None),
     "locale": ("language", None),

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from reach_fabric.fabric.store.people import Record
 from reach_fabric.fabric.store.settings import Settings
+from reach_fabric.protocols.events import instant
 from reach_fabric.protocols.people import Person
 
 T = TypeVar("T")
@@ -65,6 +66,8 @@ class Patch(Struct, frozen=True, omit_defaults=True):
     preferences: dict[str, tuple[str, ...] | None] = {}
     aliases: tuple[str, ...] = ()
     unsubscribed: tuple[str, ...] = ()
+    active: int | None = None
+    """When they were active, or 0 to forget it."""
 
     def apply(self, details: Details) -> Details:
         values = {name: tuple(value) if name == "tags" else value for name, value in self.values.items()}
@@ -112,6 +115,7 @@ def person_of(person_id: str, record: Record, settings: Settings) -> Person:
         language=details.language,
         tags=details.tags,
         test=details.test,
+        active_at=instant(record.active) if record.active else None,
         unsubscribed=_distinct(unsubscribed),
         suppressed={
             channel: reason

@@ -30,17 +30,25 @@ def write_of(person_id: str, record: Record, details: Details, unsubscribe: Sequ
     return write
 
 
+def patched(person_id: str, record: Record, details: Details, patch: Patch) -> Write:
+    write = write_of(person_id, record, patch.apply(details), patch.unsubscribed)
+    # An old export must not undo what has been seen since.
+    if (patch.active or 0) > record.active or (patch.active == 0 and record.active):
+        write.active = patch.active
+    return write
+
+
 def addition(person_id: str, record: Record, patch: Patch) -> Write:
     """Makes or updates a person, who then stays whatever the config lists."""
-    details = decode_details(record.details) if record.exists else Details()
-    write = write_of(person_id, record, patch.apply(details), patch.unsubscribed)
+    write = patched(person_id, record, decode_details(record.details) if record.exists else Details(), patch)
     write.kept = True
     return write
 
 
 def changes_anything(write: Write, record: Record) -> bool:
     new = write.details, write.declared, write.kept, write.removed
-    return bool(write.unsubscribe) or new != (record.details, record.declared, record.kept, not record.exists)
+    old = record.details, record.declared, record.kept, not record.exists
+    return bool(write.unsubscribe) or write.active is not None or new != old
 
 
 async def taken_aliases(

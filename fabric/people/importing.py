@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import BinaryIO, TextIO, get_args
 
 from msgspec import json
 
 from reach_fabric.fabric.people.columns import Columns
+from reach_fabric.fabric.people.dates import DateOrder
 from reach_fabric.fabric.people.details import Patch
 from reach_fabric.fabric.people.editor import Records, addition, belongs_to, changes_anything, taken_aliases
 from reach_fabric.fabric.people.reading import Reader
@@ -59,7 +60,11 @@ class Import:
         skip_bad: bool = False,
         check_only: bool = False,
         encoding: str = "utf-8-sig",
+        date_order: DateOrder | None = None,
     ) -> None:
+        if date_order not in (None, *get_args(DateOrder)):
+            raise Rejected(f"date_order is dmy or mdy, not {date_order!r}")
+        self._date_order, self._now = date_order, 0
         self._directory, self._reader, self._columns = directory, reader, Columns(reader, columns or {})
         self._path, self._encoding = Path(path), encoding
         self._skip_bad, self._check_only = skip_bad, check_only
@@ -67,7 +72,7 @@ class Import:
         self._first_lines: dict[bytes, int] = {}
 
     async def run(self) -> ImportReport:
-        report = self._report
+        report, self._now = self._report, await self._directory.now()
         with tempfile.TemporaryFile() as checked:
             await self._check(checked)
             report.problems.sort()
@@ -125,7 +130,7 @@ class Import:
             if isinstance(cells, str):
                 raise ValueError(cells)
             person_id, fields = self._columns.profile(cells)
-            patch = self._reader.fields(fields)
+            patch = self._reader.fields(fields, self._now, self._date_order)
             aliases = [*(found.alias for found in patch.addresses.values() if found), *patch.aliases]
             self._claim(line, [f"the id {person_id!r}", *aliases])
         except ValueError as error:

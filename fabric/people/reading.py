@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, get_args
 
+from msgspec.structs import replace
+
+from reach_fabric.fabric.people.dates import DateOrder, read_instant
 from reach_fabric.fabric.people.details import OWN_ID, Address, Patch
 from reach_fabric.fabric.people.spelling import EMAIL, PHONE, spell
 from reach_fabric.fabric.store.settings import Settings
@@ -12,7 +15,11 @@ from reach_fabric.protocols.people import ANY, Profile
 from reach_fabric.protocols.section import validate_section
 from reach_fabric.protocols.wording import clip, suggest
 
+ACTIVE_AT = "active_at"
+
 _VALUES = ("name", "timezone", "language", "tags", "test")
+_AHEAD_OF_UTC = 15 * 3_600_000
+"""Milliseconds. A local time with no offset may seem this far in the future."""
 _LONGEST = 4096
 _LONGEST_INTENT = 256
 
@@ -69,8 +76,12 @@ class Reader:
         where = ANY if channel is None or channel.strip() == ANY else self.key(channel)
         return where, intent.strip().casefold() if intent else ANY
 
-    def fields(self, given: Mapping[str, Any]) -> Patch:
-        """Here, unlike in a file, None clears a field."""
+    def fields(self, given: Mapping[str, Any], now: int = 0, order: DateOrder | None = None) -> Patch:
+        """Here, unlike in a file, None clears a field. `now` and `order` are for `active_at`."""
+        if ACTIVE_AT in given:
+            others = {name: value for name, value in given.items() if name != ACTIVE_AT}
+            at = given[ACTIVE_AT]
+            return replace(self.fields(others), active=0 if at is None else activity_time(at, now, order))
         try:
             profile = validate_section(Profile, given, "")
         except ConfigError as error:
@@ -103,6 +114,16 @@ class Reader:
         channel, slash, intent = typed.partition("/")
         is_all = channel.strip().lower() == "all" and not self.known(channel)
         return "/".join(self.consent(None if is_all else channel, intent if slash else None))
+
+
+def activity_time(given: object, now: int, order: DateOrder | None = None) -> int:
+    try:
+        at = read_instant(given, order)
+    except ValueError as error:
+        raise ValueError(f"{ACTIVE_AT}: {error}") from None
+    if at.timestamp() * 1000 > now + _AHEAD_OF_UTC:
+        raise ValueError(f"{ACTIVE_AT}: {at:%Y-%m-%d} is in the future")
+    return min(round(at.timestamp() * 1000), now)
 
 
 def _occasion(typed: str) -> str:

@@ -30,6 +30,9 @@ class Record(Struct, frozen=True):
     """They were added at run time, so they stay whatever the config lists."""
     removed: bool = False
     erased: bool = False
+    active: int = 0
+    added: int = 0
+    """These two are 0 if they are not known."""
 
     @property
     def exists(self) -> bool:
@@ -50,6 +53,8 @@ class Write(Struct, omit_defaults=True):
     removed: bool = False
     restores: bool = False
     """It may bring an erased id back."""
+    active: int | None = None
+    """A later time of activity, or 0 to forget it."""
 
 
 _NOBODY = Record()
@@ -132,6 +137,13 @@ class Directory:
         self, person_id: str, channel: str, address: str, reason: str, dead: bool
     ) -> bool:
         return bool(await self._call("set_suppressed", person_id, channel, address, reason, dead))
+
+    async def mark_active(self, ids: Sequence[str], at: int | None) -> None:
+        for first in range(0, len(ids), PAGE):
+            await self._call("mark_active", ids[first : first + PAGE], at or False)
+
+    async def now(self) -> int:
+        return await self._store.now()
 
     async def history(self, person_id: str) -> list[tuple[int, Any, str, str]]:
         return list(await self._call("person_history", person_id))

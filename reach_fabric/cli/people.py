@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -44,6 +44,9 @@ def import_file(
     skip_bad: Annotated[bool, typer.Option("--skip-bad", help="Import the good rows.")] = False,
     check_only: Annotated[bool, typer.Option("--check-only", help="Change nothing.")] = False,
     encoding: Annotated[str, typer.Option(help="Such as cp1252 or utf-16.")] = "utf-8-sig",
+    date_order: Annotated[
+        Literal["dmy", "mdy"] | None, typer.Option(help="How to read a date such as 03/04/2026.")
+    ] = None,
     redis: RedisUrl = None,
     data_dir: DataDir = None,
     app: AppName = None,
@@ -57,7 +60,12 @@ def import_file(
 
     async def work(directory: "People") -> tuple[Any, str]:
         report = await directory.import_file(
-            file, columns=renamed, skip_bad=skip_bad, check_only=check_only, encoding=encoding
+            file,
+            columns=renamed,
+            skip_bad=skip_bad,
+            check_only=check_only,
+            encoding=encoding,
+            date_order=date_order,
         )
         lines = [f"line {problem.line}: {problem.message}" for problem in report.problems]
         lines += [f"The column {name!r} is no field, and was ignored." for name in report.ignored]

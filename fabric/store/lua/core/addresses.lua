@@ -1,6 +1,7 @@
 -- addresses: what can be reached, and which queue serves it.
 
-local ROUTER = 'system:router'
+local ROUTER, CAMPAIGNS = 'system:router', 'system:campaigns'
+local QUEUES = {person = ROUTER, audience = CAMPAIGNS}
 local specs, schemes
 
 function addresses.forget()
@@ -14,7 +15,7 @@ local function scheme_of(address)
 end
 
 function addresses.queue_name(address)
-  return (schemes[address] or scheme_of(address)) == 'person' and ROUTER or address
+  return QUEUES[schemes[address] or scheme_of(address)] or address
 end
 
 function addresses.is_for_people(address)
@@ -44,10 +45,20 @@ function addresses.spec(address)
   return spec
 end
 
+-- In an audience's address every tag is in quotes. One that may be nobody's has a `?` after them.
+function addresses.check_tags(address)
+  for _, tag, optional in string.gmatch(address, '(["\'])(.-)%1(%??)') do
+    if optional == '' and people.surely_lack(tag) then return refuse('unknown_tag', {address, tag}) end
+  end
+end
+
 -- A refusal, unless `address` can take a task with this key.
 function addresses.check(address, key)
   local spec = addresses.spec(address)
-  if not spec or address == ROUTER then return refuse('unknown', address) end
+  if not spec or address == ROUTER or address == CAMPAIGNS then
+    return refuse(addresses.is_audience(address) and 'no_channels' or 'unknown', address)
+  end
+  if schemes[address] == 'audience' then return addresses.check_tags(address) end
   if spec.stateful and not key then return refuse('needs_key', address) end
   if not spec.subscribers then return end
   for _, subscriber in ipairs(spec.subscribers) do

@@ -1,4 +1,4 @@
--- people: the directory. A person's details are opaque here; their aliases and their consent are not.
+-- people: the directory. Of a person's details only the tags are read here; their aliases and their consent are not opaque.
 --
 --   directory    each person's record, in the form of Record
 --   removed      the records of those whom the config no longer lists, so that their consent outlasts that
@@ -6,6 +6,8 @@
 --   aliases      the id that each alias is bound to
 --   histories    each person's latest changes
 --   erased       a hash of each erased id, so that no config or file brings them back
+--   tags         how many people have each tag; tags-counted, unless the directory is older than that count
+--   freezing     the campaigns whose members are still to be read; earlier:CAMPAIGN, the records changed since each began
 --
 -- Whoever keeps more about a person adds {export, erase, erase_task} to `personal`. Each of the three is optional.
 
@@ -28,20 +30,62 @@ function people.load_even_if_removed(id)
   return load_from('directory', id) or load_from('removed', id)
 end
 
+function people.freezing()
+  return meta.freezing and call('SMEMBERS', prefix .. 'freezing') or {}
+end
+
 function people.store(id, record)
+  for _, campaign in ipairs(people.freezing()) do
+    call('HSETNX', prefix .. 'earlier:' .. campaign, id, call('HGET', prefix .. 'directory', id) or '')
+  end
   local packed = encode(record)
   memory.count(#packed)
   call('HSET', prefix .. (record.removed and 'removed' or 'directory'), id, packed)
 end
 
--- `address` is any sender or recipient. To the second is close enough, and spares a write for each of many receipts.
-function people.note_activity(address)
-  local id = string.match(address or '', '^person:([^/]+)')
-  local record = id and people.load(id)
-  if not record or (record.active or 0) > now - 1000 then return end
-  record.active = now
+function people.set_active(id, at)
+  local record = people.load(id)
+  if not record or (record.active or 0) >= at then return end
+  record.active = at
   people.store(id, record)
 end
+
+-- `address` is any sender or recipient.
+function people.note_activity(address)
+  local id = string.match(address or '', '^person:([^/]+)')
+  if id then people.set_active(id, now) end
+end
+
+function listeners.activity(event)
+  if event.person and (event.name == 'opened' or event.name == 'clicked') then people.set_active(event.person, event.at) end
+end
+
+-- Call it with -1 before a record changes, and with 1 afterwards.
+function people.count_tags(record, change)
+  if record.removed or not string.find(record.details or '', '"tags":', 1, true) then return end
+  for _, tag in ipairs(cjson.decode(record.details).tags or {}) do
+    if call('HINCRBY', prefix .. 'tags', tag, change) <= 0 then call('HDEL', prefix .. 'tags', tag) end
+  end
+end
+
+local function are_tags_counted()
+  return call('EXISTS', prefix .. 'tags-counted') == 1 or call('EXISTS', prefix .. 'directory') == 0
+end
+
+function people.start_counting_tags()
+  if call('EXISTS', prefix .. 'directory') == 0 then call('SET', prefix .. 'tags-counted', 1) end
+end
+
+function people.surely_lack(tag)
+  return call('HEXISTS', prefix .. 'tags', tag) == 0 and are_tags_counted()
+end
+
+personal.tags = {
+  erase = function(id)
+    people.count_tags(people.load(id) or {}, -1)
+    for _, campaign in ipairs(people.freezing()) do call('HDEL', prefix .. 'earlier:' .. campaign, id) end
+  end,
+}
 
 function people.owner(alias)
   return call('HGET', prefix .. 'aliases', alias)

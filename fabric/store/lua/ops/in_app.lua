@@ -62,6 +62,7 @@ function ops.in_app_read(person, ids)
       trails.receipt(item.channel, {delivery = id, status = 'read'})
     end
   end
+  if marked > 0 then people.set_active(person, now) end
   return marked
 end
 

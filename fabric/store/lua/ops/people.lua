@@ -113,8 +113,12 @@ local function apply(write, record, changes, reason)
   elseif record.declared then
     call('SREM', prefix .. 'listed', id)
   end
+  people.count_tags(record, -1)
+  if not record.revision then record.added = now end
+  if write.active then record.active = write.active > 0 and math.max(write.active, record.active or 0) or nil end
   record.revision, record.details, record.aliases = next_seq(), write.details, write.aliases
   record.declared, record.kept, record.removed = write.declared, write.kept, write.removed
+  people.count_tags(record, 1)
   people.store(id, record)
   people.log(id, changes, reason)
 end
@@ -127,10 +131,22 @@ function ops.write_people(writes, reason, needs_room)
   for place, write in ipairs(writes) do earlier[place] = people.load_even_if_removed(write.id) or {} end
   if not can_write(writes, earlier) then return false end
   if needs_room and memory.is_over(memory.REFUSE_OUTSIDERS, 0) then return memory.refusal() end
+  people.start_counting_tags()
   for place, write in ipairs(writes) do changes[place] = unbind_aliases(write, earlier[place]) end
   for place, write in ipairs(writes) do apply(write, earlier[place], changes[place], reason) end
   addresses.forget()
   return true
+end
+
+-- mark_active: they were active at that time, or with false now. Replies: 0.
+function ops.mark_active(ids, at)
+  for _, id in ipairs(ids) do people.set_active(id, at or now) end
+  return 0
+end
+
+-- some_tags: for suggesting one. Replies: a list.
+function queries.some_tags()
+  return call('HRANDFIELD', prefix .. 'tags', 4 * CHUNK)
 end
 
 -- set_consent: unsubscribe, or with `agrees` undo that, however full Redis is. Replies: whether it changed | a refusal.

@@ -1,0 +1,1 @@
+"""Audiences, and the campaigns that reach them."""
