@@ -1,5 +1,5 @@
 #!/bin/sh
-# Put the programs that tests/services needs in VENV/tools/bin. Nothing is installed outside VENV.
+# Put the programs that tests/services needs in VENV/tools/bin. Only Chromium is installed outside VENV.
 set -eu
 mkdir -p "$1/tools/bin"
 tools=$(cd "$1/tools" && pwd)
@@ -58,11 +58,23 @@ dovecot_from_debian() (
     ln -sf ../dovecot/usr/sbin/dovecot "$tools/bin/dovecot"
 )
 
+# It needs dozens of libraries and fonts in their usual places.
+system_chromium() {
+    if ! has chromium && has apt-get; then
+        [ "$(id -u)" = 0 ] && as_root= || as_root=sudo
+        $as_root apt-get -qq update &&
+            $as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends \
+                chromium fonts-dejavu-core >/dev/null
+    fi
+    has chromium
+}
+
 missing=
-for program in jaeger-all-in-one valkey-server prometheus promtool dovecot; do
+for program in jaeger-all-in-one valkey-server prometheus promtool dovecot chromium; do
     case $program in
         promtool) source=from_debian ;; # conda-forge's prometheus package lacks it.
         dovecot) source=dovecot_from_debian ;;
+        chromium) source=system_chromium ;;
         *) source=from_conda ;;
     esac
     is_there $program || $source $program || from_path $program || missing="$missing $program"

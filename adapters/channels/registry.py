@@ -54,6 +54,10 @@ class ChannelPlan:
         return self.adapter.profile(self.settings)
 
 
+def built_in_adapters() -> _Adapters:
+    return {name: _find_adapter(name, {}) for name in _BUILT_IN}
+
+
 def plan_channels(config: Config, own: _Adapters) -> dict[str, ChannelPlan]:
     """Every channel of an app by name, given its own adapters by type name. Raises `ConfigError`."""
     plans = {

@@ -25,6 +25,7 @@ from reach_fabric.cli.mcp import mcp
 from reach_fabric.cli.people import people
 from reach_fabric.cli.review import review
 from reach_fabric.cli.route import route
+from reach_fabric.cli.schema import schema
 
 cli = typer.Typer(
     help="Durable mailboxes for AI agents and the people they work for.",
@@ -62,7 +63,7 @@ def run(
 
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Start": [init, demo, run, doctor],
+    "Start": [init, demo, run, doctor, schema],
     "Tasks": [*sending.COMMANDS, *tasks.COMMANDS],
     "People": [answer, route],
     "Operations": [*operations.COMMANDS, drill, mcp],
