@@ -99,6 +99,8 @@ class Agent(Generic[P, R]):
 
     at_home = False
     """One of the fabric's own that reads the data folder, and so runs on the node that deployed the app."""
+    is_implied = False
+    """Only an implied service needs it."""
 
     def __init__(
         self,

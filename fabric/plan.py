@@ -47,7 +47,8 @@ class Plan:
         return replace(self, hosted=[agent for agent in self.hosted if agent.address not in self.coded])
 
     def without_implied_services(self) -> "Plan":
-        return replace(self, services=[service for service in self.services if not service.is_implied])
+        services = [service for service in self.services if not service.is_implied]
+        return replace(self, services=services, hosted=[a for a in self.hosted if not a.is_implied])
 
     def kept_in(self, folder: Path) -> "Plan":
         return replace(self, settings=self.settings.model_copy(update={"data_dir": str(folder)}))

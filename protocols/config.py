@@ -19,6 +19,7 @@ from reach_fabric.protocols.limits import Limits, Rate
 from reach_fabric.protocols.mcp import McpServer
 from reach_fabric.protocols.people import PersonId, Profile, Region
 from reach_fabric.protocols.policy import Policy
+from reach_fabric.protocols.remote_agents import RemoteAgent
 from reach_fabric.protocols.section import Name, Section, Text, fold_case, validate_section
 from reach_fabric.protocols.templates import Templates
 
@@ -45,6 +46,7 @@ class ChannelConfig(Section):
 class Config(Section):
     channels: dict[Name, ChannelConfig] = Field(default_factory=dict)
     people: dict[PersonId, Profile] = Field(default_factory=dict)
+    a2a: dict[Name, RemoteAgent] = Field(default_factory=dict)
     mcp: dict[Name, McpServer] = Field(default_factory=dict)
     region: Region | None = None
     """The country of phone numbers that are typed without its code."""

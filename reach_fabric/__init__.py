@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from reach_fabric.fabric.client.tools import Tool as Tool
     from reach_fabric.fabric.client.tools import Tools as Tools
     from reach_fabric.fabric.host.context import Context as Context
+    from reach_fabric.protocols.a2a import A2AMessage as A2AMessage
+    from reach_fabric.protocols.a2a import Artifact as Artifact
+    from reach_fabric.protocols.a2a import Part as Part
     from reach_fabric.protocols.abilities import Abilities as Abilities
     from reach_fabric.protocols.abilities import Bucket as Bucket
     from reach_fabric.protocols.abilities import Window as Window
@@ -77,6 +80,7 @@ else:
         "fabric.client.task": ["Task"],
         "fabric.client.tools": ["Tool", "Tools"],
         "fabric.host.context": ["Context"],
+        "protocols.a2a": ["A2AMessage", "Artifact", "Part"],
         "protocols.abilities": ["Abilities", "Bucket", "Window"],
         "protocols.alerts": ["Alert"],
         "protocols.channel": ["Channel", "ChannelSettings", "Polled", "Receipt", "SendFailed", "Sent"],
