@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from html import escape, unescape
 
+from reach_fabric.protocols.markup.recent import remembered
 from reach_fabric.protocols.markup.text import LOOK_AHEAD, beginning, linked
 
 LONGEST = 2_000_000
@@ -41,6 +42,7 @@ CLEAN_TAG = re.compile(r'(<style\b.*?</style>|<(?:[^>"]|"[^"]*+")*+>)', re.S)
 """Splits what `clean` gives into text and tags in turn. A style sheet counts as one tag."""
 
 
+@remembered
 def check(html: str) -> str:
     """Raises `ValueError` for HTML whose parsing would take far more than its length suggests."""
     if len(html) > LONGEST:
