@@ -28,6 +28,7 @@ lint: .venv/installed-dev
 	"$(BIN)/lint-imports" --no-logo
 
 bench: .venv/installed-bench redis
+	@scripts/ensure_restate.sh "$(VENV)"
 	"$(BIN)/python" -m benchmarks $(ARGS)
 
 redis: .venv/pyvenv.cfg

@@ -116,6 +116,8 @@ async def reload(plan: Plan) -> None:
     """Give the running app this plan's config."""
     with _one_at_a_time(plan.name):
         release, roster = _running(plan)
+        if not all(service.name in roster.services for service in plan.services if service.is_implied):
+            plan = plan.without_implied_services()
         configured = plan.without_agents()
         own = {agent.address for agent in plan.hosted}
         dropped = [to for to in roster.roles if to not in own]
@@ -134,13 +136,7 @@ async def reload(plan: Plan) -> None:
             await replace(configured, settings=settings).register(session, dropped)
         kept = {to: role for to, role in roster.roles.items() if to in roster.coded}
         still_dropped = [to for to in [*roster.dropped, *dropped] if to not in roles]
-        services = release.put_services(
-            [
-                service
-                for service in plan.services
-                if not service.is_implied or service.name in roster.services
-            ]
-        )
+        services = release.put_services(plan.services)
         release.put_roster(replace(roster, roles=kept | roles, services=services, dropped=still_dropped))
         actors = [(address_of(name) or name, actor) for name, actor in release.actors().items()]
         ended = {release.name(name) for name in roster.services.keys() - services}

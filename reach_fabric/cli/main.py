@@ -26,6 +26,7 @@ from reach_fabric.cli.people import people
 from reach_fabric.cli.review import review
 from reach_fabric.cli.route import route
 from reach_fabric.cli.schema import schema
+from reach_fabric.cli.tokens import tokens
 
 cli = typer.Typer(
     help="Durable mailboxes for AI agents and the people they work for.",
@@ -69,6 +70,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
     "Operations": [*operations.COMMANDS, drill, mcp],
 }
 _GROUPS = {
+    "tokens": (tokens, "Operations"),
     "review": (review, "Tasks"),
     "people": (people, "People"),
     "channels": (channels, "People"),
