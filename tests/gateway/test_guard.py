@@ -98,7 +98,8 @@ async def test_a_persons_address_cannot_aim_a_channel(server):
 
     channels = {"push": {"type": "push"}, "hook": {"type": "apprise", "url": "json://{address}/in"}}
     async with running_gateway(app, {"channels": channels}) as gate:
-        async with gate.client(await gate.token("crm", ["people"])) as http:
+        token = await gate.token("crm", ["people"])
+        async with gate.client(token) as http:
 
             async def give(**addresses):
                 return await http.put("/v1/people/ann", json={"addresses": addresses})
