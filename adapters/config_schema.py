@@ -14,6 +14,7 @@ from reach_fabric.adapters.channels.registry import built_in_adapters
 from reach_fabric.protocols.config import Config
 
 _SCALAR = {"type": ["string", "number", "boolean", "null"]}
+_SECRET = {**_SCALAR, "format": "password"}
 _VARIABLE = {"type": ["string", "null"], "pattern": r"\$\{"}
 
 
@@ -24,7 +25,7 @@ class _AsTyped(GenerateJsonSchema):
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
         whole = super().generate_inner(schema)
         # A secret's least length is not that of the `${NAME}` which stands for it.
-        return dict(_SCALAR) if whole.get("format") == "password" else whole
+        return dict(_SECRET) if whole.get("format") == "password" else whole
 
     def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
         return dict(_SCALAR)
