@@ -18,7 +18,7 @@ from reach_fabric.fabric.store.records import Entry, Spec
 from reach_fabric.fabric.store.settings import Settings
 from reach_fabric.fabric.store.store import Store
 from reach_fabric.fabric.target import target_named
-from reach_fabric.protocols.address import CHANNEL, PERSON, ROUTER, TOPIC, is_for_people
+from reach_fabric.protocols.address import AUDIENCE, CAMPAIGNS, CHANNEL, PERSON, ROUTER, TOPIC, is_for_people
 from reach_fabric.protocols.errors import ConfigError
 from reach_fabric.protocols.mcp import MCP
 from reach_fabric.protocols.wording import suggest
@@ -75,7 +75,13 @@ class Plan:
             for topic in a.policy.subscribes
             if topic.startswith(TOPIC + CHANNEL)
         ]
-        return uses + [(f"schedule {s.name} sends to", s.envelope.to, True) for s in self.schedules]
+        # An audience's tags are checked at each send. All that it needs now is a channel.
+        has_channels = any(agent.address == CAMPAIGNS for agent in self.hosted)
+        return uses + [
+            (f"schedule {s.name} sends to", s.envelope.to, True)
+            for s in self.schedules
+            if not (has_channels and s.envelope.to.startswith(AUDIENCE))
+        ]
 
     def _check_addresses(self, known: set[str]) -> None:
         takers = {address for address in known if not address.startswith(TOPIC)}
@@ -99,7 +105,7 @@ class Plan:
             used = [to.removeprefix(PERSON) for _, to, _ in self._uses() if to.startswith(PERSON)]
             people.update(await enrolment.known_among(used))
         own = {*(PERSON + person_id for person_id in people), *(entry.address for entry in self._entries())}
-        self._check_addresses({*stored, *own}.difference(set(dropped or ()) - own, [ROUTER]))
+        self._check_addresses({*stored, *own}.difference(set(dropped or ()) - own, [ROUTER, CAMPAIGNS]))
 
     async def register(self, session: Session, dropped: Sequence[str] | None = None) -> None:
         """With `dropped`, it replaces the deploy that had those addresses, rather than add to it."""

@@ -13,6 +13,7 @@ from pydantic import (
 from reach_fabric.protocols.abilities import Environment
 from reach_fabric.protocols.alerts import Alerts
 from reach_fabric.protocols.callbacks import Callbacks
+from reach_fabric.protocols.campaigns import CampaignSettings
 from reach_fabric.protocols.gateway import GatewaySettings
 from reach_fabric.protocols.history import HistorySettings
 from reach_fabric.protocols.limits import Limits, Rate
@@ -57,6 +58,7 @@ class Config(Section):
     gateway: GatewaySettings | None = None
     """Without it, only `reach run` and `reach deploy` start the gateway."""
     alerts: Alerts = Alerts()
+    campaigns: CampaignSettings = CampaignSettings()
     history: HistorySettings = HistorySettings()
     environment: Environment = "production"
     """In `test`, every message is treated as test-only."""

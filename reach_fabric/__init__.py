@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from reach_fabric.protocols.abilities import Bucket as Bucket
     from reach_fabric.protocols.abilities import Window as Window
     from reach_fabric.protocols.alerts import Alert as Alert
+    from reach_fabric.protocols.campaigns import Campaign as Campaign
+    from reach_fabric.protocols.campaigns import Counts as Counts
     from reach_fabric.protocols.channel import Channel as Channel
     from reach_fabric.protocols.channel import ChannelSettings as ChannelSettings
     from reach_fabric.protocols.channel import Polled as Polled
@@ -83,6 +85,7 @@ else:
         "protocols.a2a": ["A2AMessage", "Artifact", "Part"],
         "protocols.abilities": ["Abilities", "Bucket", "Window"],
         "protocols.alerts": ["Alert"],
+        "protocols.campaigns": ["Campaign", "Counts"],
         "protocols.channel": ["Channel", "ChannelSettings", "Polled", "Receipt", "SendFailed", "Sent"],
         "protocols.content": [
             "Action",

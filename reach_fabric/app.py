@@ -13,6 +13,7 @@ from reach_fabric.adapters.config_file import ConfigSource, load_config
 from reach_fabric.adapters.gateway.service import gateway_services
 from reach_fabric.adapters.mcp.remote import mcp_agents
 from reach_fabric.fabric.agent import Agent, AgentOptions
+from reach_fabric.fabric.audiences.runner import campaign_agent
 from reach_fabric.fabric.client.fabric import Fabric
 from reach_fabric.fabric.delivery.channel_agent import channel_agent
 from reach_fabric.fabric.delivery.upkeep import needs_upkeep
@@ -198,6 +199,7 @@ class App:
         check_policy(config.policy, channels, config.origin)
         if channels:
             hosted.append(router_agent(config.policy.replicas, list(self._gates.values())))
+            hosted.append(campaign_agent(config.campaigns))
         if config.templates:
             from reach_fabric.fabric.content.templates import check_templates
 

@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
 from reach_fabric.fabric.agent import Agent
+from reach_fabric.fabric.client.blocking_campaigns import SyncCampaigns
 from reach_fabric.fabric.client.blocking_inbox import SyncInbox
 from reach_fabric.fabric.client.blocking_people import SyncPeople
 from reach_fabric.fabric.client.blocking_replies import SyncReplies
@@ -81,6 +82,7 @@ class SyncFabric:
         self._line: _Line | None = _Line(redis_url, app)
         self.redis_url = self._line.fabric.redis_url
         self.people, self.inbox = SyncPeople(self), SyncInbox(self)
+        self.campaigns = SyncCampaigns(self)
         self.replies = SyncReplies(self)
 
     def __enter__(self) -> Self:

@@ -33,6 +33,7 @@ class SyncPeople:
     history = _blocking(People.history)
     add = _blocking(People.add)
     update = _blocking(People.update)
+    mark_active = _blocking(People.mark_active)
     bind = _blocking(People.bind)
     unbind = _blocking(People.unbind)
     rebind = _blocking(People.rebind)

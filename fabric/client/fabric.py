@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from reach_fabric.fabric.agent import Agent
+from reach_fabric.fabric.audiences.client import Campaigns
 from reach_fabric.fabric.client.inbox import Inbox
 from reach_fabric.fabric.client.owned import OwnedTask, require_owner
 from reach_fabric.fabric.client.reports import DeliveryReport
@@ -67,6 +68,11 @@ class Fabric(Sender):
     def people(self) -> People:
         """The directory of those whom `person:ID` reaches."""
         return People(self._session)
+
+    @property
+    def campaigns(self) -> Campaigns:
+        """Messages to an `audience:EXPRESSION`."""
+        return Campaigns(self)
 
     @property
     def inbox(self) -> Inbox:

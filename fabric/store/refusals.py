@@ -5,7 +5,7 @@ from typing import Any
 
 from reach_fabric.fabric.store.batches import Outage
 from reach_fabric.fabric.store.link import Link
-from reach_fabric.protocols.address import PERSON, ROUTER, TOPIC
+from reach_fabric.protocols.address import AUDIENCE, CAMPAIGNS, PERSON, ROUTER, TOPIC
 from reach_fabric.protocols.errors import ReachError, Rejected, TaskGone
 from reach_fabric.protocols.wording import clip, suggest
 
@@ -25,6 +25,7 @@ _MESSAGES = {
     "no_queue": "{!r} is not an agent, a channel or the router",
     "format": "this app was stored in format {}, by another version of reach-fabric. Upgrade this one.",
     "unsubscribes": "a person has at most {} unsubscribes. Unsubscribe them from a whole channel instead.",
+    "no_channels": "the app has no channel on which to reach an audience",
     "no_app": "no app of this name is deployed on this Redis",
 }
 
@@ -39,10 +40,17 @@ async def error_for(verdict: Any, link: Link) -> BaseException:
     code, detail = verdict["refused"], verdict.get("detail", "")
     if code in ("unknown", "no_queue"):
         names = await link.call(("names", detail))
-        known = [name for name in names if name != ROUTER] if isinstance(names, list) else []
+        known = [name for name in names if name not in (ROUTER, CAMPAIGNS)] if isinstance(names, list) else []
         if code == "no_queue":
             known = [name for name in known if not name.startswith((PERSON, TOPIC))]
         return Rejected(f"{_MESSAGES[code].format(clip(detail, 100))}. {suggest(detail, known)}", "unknown")
+    if code == "unknown_tag":
+        from reach_fabric.fabric.audiences.expression import parse
+
+        tags = await link.call(("some_tags",))
+        return parse(detail[0].removeprefix(AUDIENCE)).unknown_tag(
+            detail[1], tags if isinstance(tags, list) else ()
+        )
     if code == "gone":
         return TaskGone(detail)
     if code == "closed":

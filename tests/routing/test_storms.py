@@ -165,7 +165,7 @@ async def test_paid_never_arrives_after_refunded_with_replicas_retries_and_resta
             return "transient" if failures[-1] else None
 
     outbox.failures = Flaky(outbox.failures)
-    assert [len(queue.hosts) for queue in (await fabric.overview()).queues] == [3, 3, 3]
+    assert [len(queue.hosts) for queue in (await fabric.overview()).queues].count(3) == 3
     story = [f"{event} {order}." for order in range(8) for event in ("Paid", "Refunded")]
     tasks = [await fabric.submit(f"person:{name}", text) for text in story for name in names]
     await fabric.restart()

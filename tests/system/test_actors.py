@@ -130,7 +130,7 @@ async def test_an_apps_own_channel_runs_in_an_actor(run):
     async with run(app) as fabric:
         record = await fabric.ask("person:ed", "hi")
         assert [record.provider_id] == [f"555 from {pid}" for pid in await pids_of(fabric, "channel:pager")]
-        assert (await until(fabric.health)).keys() == {"channel:pager", "system:router"}
+        assert (await until(fabric.health)).keys() >= {"channel:pager", "system:router"}
 
 
 async def test_an_agent_deployed_later_becomes_a_tool_with_no_restart(run):
