@@ -59,10 +59,10 @@ class Deployment:
 
 
 def _first_counts(roles: Sequence[Role], can_grow: bool, replaces: bool) -> list[tuple[Role, int]]:
-    """One replica of an agent that may rest at none is started too, to show that it can."""
+    """One replica of a user's agent that may rest at none is started too, to show that it can."""
     whole, unused, counts = placement.Room.whole(), placement.Room.unused(), []
     for role in roles:
-        count = role.replicas.least or 1
+        count = role.replicas.least or int(not role.address.startswith("system:"))
         if not can_grow:
             (whole if role.replicas.least else placement.Room.whole()).require(role, count)
         # What the earlier release holds is free only once that is retired.

@@ -8,6 +8,7 @@ import typer
 
 from reach_fabric.cli import operations, sending, tasks
 from reach_fabric.cli.answer import answer
+from reach_fabric.cli.campaign import campaign
 from reach_fabric.cli.channels import channels
 from reach_fabric.cli.common import (
     AppReference,
@@ -70,6 +71,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
     "Operations": [*operations.COMMANDS, drill, mcp],
 }
 _GROUPS = {
+    "campaign": (campaign, "People"),
     "tokens": (tokens, "Operations"),
     "review": (review, "Tasks"),
     "people": (people, "People"),
