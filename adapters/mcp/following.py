@@ -1,7 +1,8 @@
 """Waiting for a task on a client's behalf, and putting what came of it into a tool's result."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -27,8 +28,9 @@ class Standing:
     result: Any = None
     failure: TaskFailed | None = None
     waiting: list[str] = field(default_factory=list)
+    is_repeat: bool = False
 
-    def as_result(self, *, repeat: bool = False, fits: bool = True) -> types.CallToolResult:
+    def as_result(self, *, fits: bool = True) -> types.CallToolResult:
         structured: dict[str, Any] = {"task_id": self.task_id, "state": self.state}
         if self.failure:
             structured |= {"reason": self.failure.reason, "error": str(self.failure)}
@@ -44,7 +46,7 @@ class Standing:
             texts = [
                 " ".join(["The task is still pending.", *(f"It {why}." for why in self.waiting), advice])
             ]
-        if repeat:
+        if self.is_repeat:
             structured["repeat"] = True
             texts.append("An identical earlier call started this task, so nothing was done a second time.")
         content: list[types.ContentBlock] = [types.TextContent(text=text) for text in texts]
@@ -53,14 +55,32 @@ class Standing:
         )
 
 
-async def follow(task: Task[Any], seconds: float, report: Report | None) -> Standing:
-    try:
-        async with asyncio.timeout(seconds):
-            if report:
-                await _relay_progress(task, report)
-            return await _ending(task)
-    except TimeoutError:
-        status = await task.status()
+@asynccontextmanager
+async def for_a_while(seconds: float | None, stop: asyncio.Future[Any]) -> AsyncIterator[None]:
+    """Leaves the block, with no error, when the time is up or `stop` is done."""
+    timeout, is_inside = asyncio.timeout(seconds), True
+
+    def cut_short(_: object) -> None:
+        if is_inside and not timeout.expired():
+            timeout.reschedule(0)
+
+    with suppress(TimeoutError):
+        async with timeout:
+            stop.add_done_callback(cut_short)
+            try:
+                yield
+            finally:
+                is_inside = False
+
+
+async def follow(
+    task: Task[Any], seconds: float, stop: asyncio.Future[Any], report: Report | None
+) -> Standing:
+    async with for_a_while(seconds, stop):
+        if report:
+            await _relay_progress(task, report)
+        return await _ending(task)
+    status = await task.status()
     if status.state in ("done", "failed", "cancelled"):
         return await _ending(task)
     return Standing(task.id, "pending", waiting=why_waiting(status))

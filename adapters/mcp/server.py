@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from importlib.metadata import version
 from typing import Any
 
@@ -9,9 +10,11 @@ from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 
-from reach_fabric.adapters.mcp.serving import Desk, Guest
+from reach_fabric.adapters.mcp.serving import Call, Desk, Guest
 
-Call = ServerRequestContext[Any, Any]
+Asked = ServerRequestContext[Any, Any]
+Stopping = Callable[[Asked], AbstractContextManager[asyncio.Future[Any]]]
+"""Gives a request's `Call.stop`, for as long as it is served."""
 
 INSTRUCTIONS = (
     "Each call is a durable task. One that outlasts the call returns the state 'pending' and a task_id, and "
@@ -19,20 +22,23 @@ INSTRUCTIONS = (
 )
 
 
-def make_server(app: str, desk: Desk, guest_of: Callable[[Call], Guest]) -> Server[Any]:
-    async def list_tools(ctx: Call, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
+def make_server(app: str, desk: Desk, guest_of: Callable[[Asked], Guest], stopping: Stopping) -> Server[Any]:
+    async def list_tools(ctx: Asked, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         return types.ListToolsResult(tools=await desk.tools(guest_of(ctx)))
 
-    async def call_tool(ctx: Call, params: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call_tool(ctx: Asked, params: types.CallToolRequestParams) -> types.CallToolResult:
         meta = ctx.meta or {}
         report = None if meta.get("progress_token") is None else ctx.session.report_progress
-        return await desk.call(guest_of(ctx), params.name, params.arguments or {}, meta, report)
+        with stopping(ctx) as stop:
+            return await desk.serve(
+                Call(guest_of(ctx), params.name, params.arguments or {}, meta, report, stop)
+            )
 
     async def listen(
-        ctx: Call, params: types.SubscriptionsListenRequestParams
+        ctx: Asked, params: types.SubscriptionsListenRequestParams
     ) -> types.SubscriptionsListenResult:
         """The store is watched only while someone listens."""
-        bus = InMemorySubscriptionBus()
+        handler = ListenHandler(bus := InMemorySubscriptionBus())
 
         async def announce() -> None:
             async for _ in desk.catalog.changes():
@@ -40,7 +46,9 @@ def make_server(app: str, desk: Desk, guest_of: Callable[[Call], Guest]) -> Serv
 
         watch = asyncio.create_task(announce())
         try:
-            return await ListenHandler(bus)(ctx, params)
+            with stopping(ctx) as stop:
+                stop.add_done_callback(lambda _: handler.close())
+                return await handler(ctx, params)
         finally:
             watch.cancel()
 

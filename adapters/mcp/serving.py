@@ -50,6 +50,17 @@ class Guest:
     may_ask_people: bool
 
 
+@dataclass(frozen=True)
+class Call:
+    guest: Guest
+    name: str
+    arguments: Mapping[str, Any]
+    meta: Mapping[str, Any]
+    report: Report | None
+    stop: asyncio.Future[bool | None]
+    """Ends the wait early. True says that the client has cancelled the call."""
+
+
 class Desk:
     def __init__(self, session: Session) -> None:
         self.catalog, self._calls = Catalog(session), Calls(session.store)
@@ -67,53 +78,41 @@ class Desk:
         own = [tool for name, tool in OWN_TOOLS.items() if name != ASK_PERSON or guest.may_ask_people]
         return [tool.listed for tool in agents if guest.may_send_to(tool.address)] + own
 
-    async def call(
-        self,
-        guest: Guest,
-        name: str,
-        arguments: Mapping[str, Any],
-        meta: Mapping[str, Any],
-        report: Report | None,
-    ) -> types.CallToolResult:
+    async def serve(self, call: Call) -> types.CallToolResult:
         try:
-            if name == TASK_RESULT:
-                return await self._result(guest, TaskResult.model_validate(arguments), report)
-            if name == CANCEL_TASK:
-                return await self._cancel(guest, CancelTask.model_validate(arguments))
-            if name == ASK_PERSON and guest.may_ask_people:
-                return await self._ask_person(guest, AskPerson.model_validate(arguments), meta, report)
-            return await self._ask_agent(guest, name, arguments, meta, report)
+            if call.name == TASK_RESULT:
+                asked = TaskResult.model_validate(call.arguments)
+                return (await self._collect(call, asked.task_id, asked.wait)).as_result()
+            if call.name == CANCEL_TASK:
+                return await self._cancel(call, CancelTask.model_validate(call.arguments).task_id)
+            if call.name == ASK_PERSON and call.guest.may_ask_people:
+                return await self._ask_person(call, AskPerson.model_validate(call.arguments))
+            return await self._ask_agent(call)
         except ValidationError as error:
-            why = f"bad arguments for {name}: {explain(error)}"
+            why = f"bad arguments for {call.name}: {explain(error)}"
         except Unconfirmed:
             why = "the store did not answer. Repeat this very call, which will not be done twice."
         except ReachError as error:
             why = str(error)
         return types.CallToolResult(content=[types.TextContent(text=why)], is_error=True)
 
-    async def _ask_agent(
-        self,
-        guest: Guest,
-        name: str,
-        arguments: Mapping[str, Any],
-        meta: Mapping[str, Any],
-        report: Report | None,
-    ) -> types.CallToolResult:
+    async def _ask_agent(self, call: Call) -> types.CallToolResult:
+        guest, name = call.guest, call.name
         tool = (await self.catalog.agents()).get(name) or (await self.catalog.agents(fresh=True)).get(name)
         if tool is None or not guest.may_send_to(tool.address):
-            known = [tool.name for tool in await self.tools(guest)]
-            raise MCPError(
-                types.INVALID_PARAMS, f"no tool is called {clip(name, 100)!r}. {suggest(name, known)}"
-            )
-        options = {"key": meta.get(KEY, guest.key if tool.keyed else None)}
-        options["idempotency_key"] = meta.get(IDEMPOTENCY_KEY)
-        request = guest.fabric._request(tool.address, tool.parameters.payload(arguments), options)
-        standing, repeat = await self._run(guest, request, report, is_question=False)
-        return standing.as_result(repeat=repeat, fits=standing.state != "done" or tool.fits(standing.result))
+            nearest = suggest(name, [tool.name for tool in await self.tools(guest)])
+            raise MCPError(types.INVALID_PARAMS, f"no tool is called {clip(name, 100)!r}. {nearest}")
+        options = {
+            "key": call.meta.get(KEY, guest.key if tool.keyed else None),
+            "idempotency_key": call.meta.get(IDEMPOTENCY_KEY),
+        }
+        request = guest.fabric._request(tool.address, tool.parameters.payload(call.arguments), options)
+        standing = await self._run(call, request, is_question=False)
+        return standing.as_result(fits=standing.state != "done" or tool.fits(standing.result))
 
-    async def _ask_person(
-        self, guest: Guest, asked: AskPerson, meta: Mapping[str, Any], report: Report | None
-    ) -> types.CallToolResult:
+    async def _ask_person(self, call: Call, asked: AskPerson) -> types.CallToolResult:
+        if not call.guest.may_send_to(address := PERSON + asked.person.removeprefix(PERSON)):
+            raise Rejected(f"this client may not ask {clip(address, 100)}")
         question: Question[Any] = Question(
             asked.question,
             title=asked.title,
@@ -121,45 +120,33 @@ class Desk:
             schema=asked.answer_schema,
             expires=asked.expires,
         )
-        if not guest.may_send_to(address := PERSON + asked.person.removeprefix(PERSON)):
-            raise Rejected(f"this client may not ask {clip(address, 100)}")
-        options = {"idempotency_key": meta.get(IDEMPOTENCY_KEY, asked.request_id)}
-        request = guest.fabric._request(address, question, options)
-        standing, repeat = await self._run(guest, request, report, is_question=True)
-        return standing.as_result(repeat=repeat)
+        options = {"idempotency_key": call.meta.get(IDEMPOTENCY_KEY, asked.request_id)}
+        request = call.guest.fabric._request(address, question, options)
+        return (await self._run(call, request, is_question=True)).as_result()
 
-    async def _run(
-        self, guest: Guest, request: Request, report: Report | None, *, is_question: bool
-    ) -> tuple[Standing, bool]:
-        """Also says whether the task is an earlier call's."""
-        envelope = request.envelope
+    async def _run(self, call: Call, request: Request, *, is_question: bool) -> Standing:
+        guest, envelope = call.guest, request.envelope
         parts = guest.name, envelope.to, envelope.key, request.idempotency_key
-        fingerprint, new_id, handed = derived_id(*parts, content=request.canonical()), envelope.id, False
-        opening = asyncio.ensure_future(
-            self._calls.open(fingerprint, new_id, guest.wait + _HOLD_SLACK, is_question)
-        )
+        fingerprint, new_id = derived_id(*parts, content=request.canonical()), envelope.id
+        standing, is_cut_off = None, False
         try:
             # Posting under an earlier task's id stores nothing.
-            envelope.id = await asyncio.shield(opening)
+            envelope.id = await self._calls.open(fingerprint, new_id, guest.wait + _HOLD_SLACK, is_question)
             task = await guest.fabric._submit(request)
-            standing = await follow(task, guest.wait, report)
-            handed = standing.state != "pending"
-            return standing, task.id != new_id
+            standing = await follow(task, guest.wait, call.stop, call.report)
+            standing.is_repeat = task.id != new_id
+            is_cut_off = call.stop.done() and bool(call.stop.result())
+            return standing
         except asyncio.CancelledError:
-            # Whoever names a request means to come back for it.
-            if not (is_question or request.idempotency_key or self._is_closed):
-                self._cancellations.add(later := asyncio.create_task(self._cancel_soon(guest, envelope.id)))
-                later.add_done_callback(self._cancellations.discard)
+            is_cut_off = True
             raise
         finally:
-            if opening.done():
-                self._close(opening, handed)
-            else:
-                opening.add_done_callback(self._close)
-
-    def _close(self, opening: "asyncio.Future[str]", handed: bool = False) -> None:
-        if not opening.cancelled() and not opening.exception():
-            self._calls.close(opening.result(), handed=handed)
+            handed = standing is not None and standing.state != "pending" and not is_cut_off
+            self._calls.close(envelope.id, handed=handed)
+            # Whoever names a request means to come back for it.
+            if is_cut_off and not (is_question or request.idempotency_key or self._is_closed):
+                self._cancellations.add(later := asyncio.create_task(self._cancel_soon(guest, envelope.id)))
+                later.add_done_callback(self._cancellations.discard)
 
     async def _cancel_soon(self, guest: Guest, task_id: str) -> None:
         await asyncio.sleep(REPEAT_WITHIN)
@@ -167,19 +154,21 @@ class Desk:
             if await self._calls.is_abandoned(task_id):
                 await guest.fabric.task(task_id).cancel()
 
-    async def _result(self, guest: Guest, asked: TaskResult, report: Report | None) -> types.CallToolResult:
-        seconds = guest.wait if asked.wait is None else min(asked.wait, guest.wait)
-        standing = await follow(guest.fabric.task(asked.task_id), seconds, report)
+    async def _collect(self, call: Call, task_id: str, wait: float | None) -> Standing:
+        seconds = call.guest.wait if wait is None else min(wait, call.guest.wait)
+        standing = await follow(call.guest.fabric.task(task_id), seconds, call.stop, call.report)
         if standing.state != "pending":
-            self._calls.close(asked.task_id, handed=True)
-        return standing.as_result()
+            self._calls.close(task_id, handed=True)
+        return standing
 
-    async def _cancel(self, guest: Guest, asked: CancelTask) -> types.CallToolResult:
-        if not await guest.fabric.task(asked.task_id).cancel():
-            ended = await self._result(guest, TaskResult(task_id=asked.task_id), None)
-            if ended.structured_content["state"] != "cancelled":
+    async def _cancel(self, call: Call, task_id: str) -> types.CallToolResult:
+        if not await call.guest.fabric.task(task_id).cancel():
+            standing = await self._collect(call, task_id, 0)
+            if standing.state != "cancelled":
+                ended = standing.as_result()
                 ended.content.insert(0, types.TextContent(text="It had already ended, as follows."))
                 return ended
-        structured = {"task_id": asked.task_id, "state": "cancelled"}
-        content: list[types.ContentBlock] = [types.TextContent(text="The task is cancelled.")]
-        return types.CallToolResult(content=content, structured_content=structured)
+        return types.CallToolResult(
+            content=[types.TextContent(text="The task is cancelled.")],
+            structured_content={"task_id": task_id, "state": "cancelled"},
+        )

@@ -1,13 +1,14 @@
 """Our tools on standard input and output, for a client that starts `reach mcp`."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from fnmatch import fnmatchcase
 
 from mcp import types
 from mcp.server import NotificationOptions
 from mcp.server.stdio import stdio_server
 
-from reach_fabric.adapters.mcp.server import Call, make_server
+from reach_fabric.adapters.mcp.server import Asked, make_server
 from reach_fabric.adapters.mcp.serving import Desk, Guest
 from reach_fabric.fabric.client.fabric import Fabric
 from reach_fabric.protocols.address import PERSON
@@ -28,9 +29,11 @@ async def serve_stdio(guest: Guest) -> None:
     """Returns when the client closes our input."""
     session = guest.fabric._session
     desk = Desk(session)
-    server = make_server(session.store.app, desk, lambda _: guest)
+    server = make_server(
+        session.store.app, desk, lambda _: guest, lambda _: nullcontext(session.loop.create_future())
+    )
 
-    async def announce_changes(ctx: Call, params: types.NotificationParams) -> None:
+    async def announce_changes(ctx: Asked, params: types.NotificationParams) -> None:
         """For clients from before 2026, which do not subscribe."""
         async for _ in desk.catalog.changes():
             await ctx.session.send_tool_list_changed()

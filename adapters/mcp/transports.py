@@ -16,6 +16,8 @@ from reach_fabric.protocols.mcp import McpServer
 
 CONNECT_TIMEOUT = 10
 _TOLD_BY_STATUS = frozenset({401, 403, 429, 502, 503, 504})
+_KEEP_ALIVE = 1
+"""Seconds. A request on a connection that the server is just closing would leave its call in doubt."""
 _LAST_WORDS = 0.5
 """Seconds to wait for the rest of what an ended program wrote."""
 
@@ -41,7 +43,11 @@ async def over_http(server: McpServer, url: str, largest: int) -> AsyncIterator[
         httpx2.AsyncClient(
             headers={name: value.get_secret_value() for name, value in server.headers.items()},
             timeout=httpx2.Timeout(CONNECT_TIMEOUT, read=None, write=server.timeout),
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=server.concurrency),
+            limits=httpx2.Limits(
+                max_connections=None,
+                max_keepalive_connections=server.concurrency,
+                keepalive_expiry=_KEEP_ALIVE,
+            ),
             event_hooks={"response": [_raise_for_status]},
         ) as http,
         streamable_http_client(
