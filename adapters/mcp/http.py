@@ -34,7 +34,7 @@ class _Cancellation(msgspec.Struct):
 
 
 class HttpServer:
-    """Clients from before 2026 cancel a call in a request of its own, by a number that is unique only to them.
+    """Clients from before 2026 cancel a call by another request, and by a number unique only to them.
 
     So they are given a session id, which serves for nothing else and never expires.
     """
