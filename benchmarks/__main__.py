@@ -9,14 +9,14 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import notify, waiting
+from benchmarks import notify, slow_readers, waiting
 from benchmarks.compare import WORKLOADS, Comparison
 from reach_fabric.actors.private_redis import private_redis
 from reach_fabric.fabric.store.server import ask_once
 
 
 async def main() -> bool:
-    names = [*WORKLOADS, "notify", "waiting"]
+    names = [*WORKLOADS, "notify", "slow readers", "waiting"]
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument("workloads", nargs="*", default=names, help=f"any of: {', '.join(names)}")
     parser.add_argument("--rounds", type=int, default=3)
@@ -43,6 +43,8 @@ async def main() -> bool:
                 met = comparison.report()
             if "notify" in arguments.workloads:
                 met &= await notify.measure(redis.url, Path(folder), arguments.seconds, arguments.rounds)
+            if "slow readers" in arguments.workloads:
+                met &= await slow_readers.measure(redis.url, arguments.seconds, arguments.rounds)
             if "waiting" in arguments.workloads:
                 met &= await waiting.measure(
                     Path(folder), arguments.waiting, arguments.seconds, arguments.rounds

@@ -2,12 +2,17 @@
 
 import asyncio
 import itertools
+import os
 import random
 import re
+import signal
+import socket
 import statistics
 import string
+import subprocess
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +41,21 @@ def merge(whole: Payload, answers: list[Payload]) -> Payload:
     if answers != parts(whole):
         raise AssertionError("a planner got wrong answers")
     return whole
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def process_group(command: list[str], environment: dict[str, str] | None = None) -> Iterator[None]:
+    with subprocess.Popen(command, env=os.environ | (environment or {}), start_new_session=True) as leader:
+        try:
+            yield
+        finally:
+            os.killpg(leader.pid, signal.SIGKILL)
 
 
 async def empty(redis_url: str) -> None:

@@ -2,21 +2,14 @@
 
 import asyncio
 import os
-import signal
-import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
 
-from benchmarks.load import Call, payload
+from benchmarks.load import Call, payload, process_group
 
 POLLS = {1: (0, 0.0005, 0.001, 0.002), 32: (0.005, 0.01, 0.02, 0.04), 256: (0.005, 0.01, 0.02, 0.04, 0.08)}
 """The intervals to try for each number of callers. The best one is used."""
-
-
-def _end(worker: subprocess.Popen[bytes]) -> None:
-    os.killpg(worker.pid, signal.SIGKILL)
-    worker.wait()
 
 
 @asynccontextmanager
@@ -33,6 +26,6 @@ async def calls(redis_url: str) -> AsyncIterator[Callable[[str, float], Call]]:
         for broker in ("echo_broker", "planner_broker"):
             command = [sys.executable, "-m", "taskiq", "worker", f"benchmarks.taskiq_tasks:{broker}"]
             command += ["--workers=1", "--max-async-tasks=256", "--max-prefetch=256", "--log-level=ERROR"]
-            workers.callback(_end, subprocess.Popen([*command, "--no-parse"], start_new_session=True))
+            workers.enter_context(process_group([*command, "--no-parse"]))
         await asyncio.wait_for(call("tree", 0.05)(0, payload(0)), 60)
         yield call

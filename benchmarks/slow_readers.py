@@ -1,0 +1,67 @@
+"""Asks over HTTP, with and without streams whose readers have stopped reading."""
+
+import asyncio
+import socket
+import statistics
+from contextlib import ExitStack
+
+import psutil
+
+from benchmarks import reach_system
+from benchmarks.load import drive, empty
+
+READERS, EVENTS, EVENT_SIZE = 50, 4000, 10_000
+LEAST_RATIO, MOST_PER_READER = 0.8, 4 * 2**20
+
+
+def _stalled(served: reach_system.Served, task_id: str) -> socket.socket:
+    reader = socket.socket()
+    reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
+    reader.connect(("127.0.0.1", served.port))
+    headers = f"host: bench\r\nauthorization: Bearer {served.token}"
+    reader.sendall(f"GET /v1/tasks/{task_id}/events HTTP/1.1\r\n{headers}\r\n\r\n".encode())
+    if not reader.recv(100).startswith(b"HTTP/1.1 200"):
+        raise AssertionError("a stream was refused")
+    return reader
+
+
+def _listener(port: int) -> psutil.Process:
+    (pid,) = {c.pid for c in psutil.net_connections("tcp4") if c.status == "LISTEN" and c.laddr.port == port}
+    return psutil.Process(pid)
+
+
+async def _until_idle(process: psutil.Process) -> None:
+    """Streams run at full speed until the kernel's buffers are full."""
+    while await asyncio.to_thread(process.cpu_percent, 0.3) > 5:
+        pass
+
+
+async def measure(redis_url: str, seconds: float, rounds: int) -> bool:
+    await empty(redis_url)
+    async with reach_system.served(redis_url) as served:
+        task = await served.fabric.submit("flood", [EVENTS, EVENT_SIZE])
+        await task.result()
+        gateway, alone, beside, memory = _listener(served.port), [], [], []
+        for _ in range(rounds):
+            alone.append(await drive(served.ask, 256, seconds))
+            memory.append(gateway.memory_info().rss)
+            with ExitStack() as readers:
+                for _ in range(READERS):
+                    readers.enter_context(_stalled(served, task.id))
+                await _until_idle(gateway)
+                beside.append(await drive(served.ask, 256, seconds))
+                memory.append(gateway.memory_info().rss)
+    ratio = statistics.median(b.rate / a.rate for a, b in zip(alone, beside, strict=True))
+    held = (max(memory) - memory[0]) / READERS
+    met = ratio >= LEAST_RATIO and held <= MOST_PER_READER
+    print(
+        f"\nasks over HTTP beside 0 and {READERS} readers stalled in {EVENTS * EVENT_SIZE / 1e6:g} MB of events"
+    )
+    for label, figure, form in (("/s", "rate", "10,.0f"), ("p99 ms", "p99_ms", "10.1f")):
+        medians = (statistics.median(getattr(run, figure) for run in runs) for runs in (alone, beside))
+        print(f"  {label:14}{''.join(format(median, form) for median in medians)}")
+    print(
+        f"  ratio {ratio:.2f} (>= {LEAST_RATIO}), {held / 2**20:.1f} MiB a reader "
+        f"(<= {MOST_PER_READER / 2**20:g}): {'met' if met else 'MISSED'}"
+    )
+    return met
