@@ -44,9 +44,13 @@ class UrlRules:
             with suppress(ValueError):
                 self._networks.append(ip_network(entry))
 
+    def names(self, host: str) -> bool:
+        """Whether the host is allowed whatever it stands for."""
+        return host.lower().removesuffix(".") in self._hosts
+
     def allow(self, host: str, resolved: str) -> bool:
         address = _unwrapped(ip_address(resolved))
-        if host.lower().removesuffix(".") in self._hosts or any(address in net for net in self._networks):
+        if self.names(host) or any(address in net for net in self._networks):
             return True
         is_unicast = address in _UNICAST if address.version == 6 else not address.is_multicast
         return is_unicast and address.is_global and not any(address in net for net in _ALSO_PRIVATE)
@@ -78,7 +82,8 @@ class UrlGuard:
         """Raises `Rejected`. What a name stands for may change, so follow it only with `request`."""
         parsed = parse_url(url)
         try:
-            await self._resolve(parsed.raw_host.decode())
+            if not self._rules.names(host := parsed.raw_host.decode()):
+                await self._resolve(host)
         except OSError:
             raise Rejected(f"the host {clip(parsed.host, 100)} is not known") from None
 

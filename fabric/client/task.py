@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
+from reach_fabric.fabric.client.asked import Asked, answer_question, open_question
 from reach_fabric.fabric.client.views import event_of, result_of, status_of
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.telemetry.environment import trace_ui
@@ -100,6 +101,14 @@ class Task(Generic[R]):
         with suppress(TaskGone):
             return await self._tree_of(task_id)
         return None
+
+    async def question(self) -> Asked | None:
+        """What a handler in its tree is asking with `ctx.ask_caller`, if one is."""
+        return await open_question(self._session, self.id)
+
+    async def answer(self, answer: object, *, cursor: int | None = None) -> None:
+        """Answer that question, or with a `cursor` only the one that has it. Raises `Rejected`."""
+        await answer_question(self._session, self.id, answer, cursor)
 
     async def cancel(self) -> bool:
         """End it and the subtasks bound to it, queued or running. False if it had already ended."""
