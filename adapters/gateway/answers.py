@@ -29,6 +29,9 @@ class Problem(msgspec.Struct, omit_defaults=True):
     task_id: str | None = None
 
 
+INTERNAL = Problem("internal", "the request failed inside the gateway, whose log says why")
+
+
 @dataclass(frozen=True)
 class ErrorAnswer:
     error: Problem
@@ -72,7 +75,7 @@ def problem_of(error: Exception) -> tuple[int, Problem]:
             message = "Redis did not answer, so this may or may not be stored"
             return 503, Problem("unconfirmed", message, error.task_id or None)
     logger.error("a request to the gateway failed", exc_info=error)
-    return 500, Problem("internal", "the request failed inside the gateway, whose log says why")
+    return 500, INTERNAL
 
 
 def error_response(error: Exception) -> Response:

@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from reach_fabric.adapters.gateway import dry_run, inbox, operations, people, tasks
-from reach_fabric.adapters.gateway.answers import JSON, Refusal, encode, error_response, json_response
+from reach_fabric.adapters.gateway.answers import INTERNAL, JSON, ErrorAnswer, Refusal, encode, error_response, json_response
 from reach_fabric.adapters.gateway.callers import Callers
 from reach_fabric.adapters.gateway.door import Door, Gateway
 from reach_fabric.adapters.gateway.login import SESSION_PATH
@@ -45,6 +45,8 @@ def build_api(gateway: Gateway, callers: Callers, doors: Sequence[Door]) -> Fast
     )
     for kind in (ReachError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _answer_error)
+    # uvicorn logs what gets this far.
+    app.add_exception_handler(Exception, lambda *_: json_response(ErrorAnswer(INTERNAL), 500))
 
     @app.get("/healthz", tags=["health"], responses=returns(Alive))
     async def live() -> Response:

@@ -36,8 +36,8 @@ async def submit_batch(caller: Caller, headers: Mapping[bytes, bytes], body: byt
     lines = [(number, line) for number, line in numbered if line.strip()]
     if len(lines) > most:
         raise too_long
-    if not lines:
-        raise Rejected("the batch is empty: send one JSON object a line")
+    if not lines or lines[0][1].lstrip().startswith(b"["):
+        raise Rejected("a batch is JSON Lines: one object on each line, with no array around them")
     if (once := idempotency_key(headers)) == "":
         raise Rejected("the Idempotency-Key header is empty")
     # The request has been counted as one.
@@ -52,7 +52,7 @@ async def submit_batch(caller: Caller, headers: Mapping[bytes, bytes], body: byt
             return LineAnswer(
                 number, (await caller.fabric._submit(checked(caller.fabric, given, key, headers))).id
             )
-        except ReachError as error:
+        except Exception as error:
             return LineAnswer(number, error=problem_of(error)[1])
 
     answers: list[LineAnswer] = []

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Callable
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive
@@ -17,7 +18,8 @@ _GLANCE = 64 * 1024
 _LOOKS_LIKE_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
 
 
-async def read_body(receive: Receive, declared: bytes | None, most: int) -> bytes:
+async def read_body(receive: Receive, declared: bytes | None, most: int, hold: Callable[[int], None] | None = None) -> bytes:
+    """`hold` is told the size of each part, and may refuse it."""
     if declared and int(declared) > most:
         raise _too_large(most)
     chunks, size = [], 0
@@ -29,6 +31,8 @@ async def read_body(receive: Receive, declared: bytes | None, most: int) -> byte
         size += len(chunks[-1])
         if size > most:
             raise _too_large(most)
+        if hold:
+            hold(len(chunks[-1]))
         if not message["more_body"]:
             return b"".join(chunks)
 

@@ -31,7 +31,7 @@ class Caller:
     def __init__(self, grant: Grant, session: Session, agents: Mapping[str, Agent[Any, Any]]) -> None:
         self.grant, self.name, self.is_operator = grant, grant.name, "operator" in grant.scopes
         self.fabric = ScopedFabric(session, agents, self).acting_for(self.name, sees_all=self.is_operator)
-        self.open_requests = 0
+        self.open_requests = self.held_bytes = 0
         self._allowance, self._counted_at = float(grant.rate or 0), time.monotonic()
 
     def may(self, scope: Scope) -> bool:

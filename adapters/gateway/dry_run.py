@@ -1,5 +1,6 @@
 """Who would get what, with nothing sent or counted."""
 
+import heapq
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,7 +63,13 @@ async def dry_run(request: Request) -> Response:
 
 
 async def _members(fabric: ScopedFabric, audience: str) -> tuple[int, list[str]]:
-    raise Rejected("not yet")
+    """How many there are, and the addresses of some."""
+    from reach_fabric.fabric.audiences import expression, selection
+
+    store, chosen = fabric._session.store, set[str]()
+    async for ids in selection.select(store, expression.parse(audience.removeprefix(AUDIENCE)), await store.now()):
+        chosen.update(ids)
+    return len(chosen), [PERSON + person_id for person_id in heapq.nsmallest(SAMPLED, chosen)]
 
 
 async def _recipient(request: Request, to: str, given: Submission, envelope: Envelope) -> Recipient:

@@ -22,9 +22,9 @@ from reach_fabric.protocols.identity import derived_id
 
 SESSION_PATH, SIGN_IN_PAGE = "/v1/session", "/console/sign-in"
 
-MOST_OPEN = 1000
-"""Requests of one token with a rate, so that its streams cannot take every connection."""
-_LARGEST_WITH_NO_TOKEN = 4096
+# What one token with a rate may have open, so that it takes neither every connection nor all memory.
+MOST_OPEN, MOST_BODIES = 1000, 8
+_LARGEST_WITH_NO_TOKEN, _PATIENCE_WITH_NO_TOKEN = 4096, 30
 _READS = ("GET", "HEAD")
 
 Headers = Mapping[bytes, bytes]
@@ -62,7 +62,7 @@ class Login:
                     if hashed
                     else "send a token, as `Authorization: Bearer TOKEN`"
                 )
-            body = await self._body(headers, receive, _LARGEST_WITH_NO_TOKEN)
+            body = await _strangers_body(headers, receive)
             await self._app(scope, replaying(body, receive), send)
         except ReachError as error:
             await error_response(error)(scope, receive, send)
@@ -107,13 +107,21 @@ class Login:
                 raise too_fast(1, f"the token {caller.name} has {MOST_OPEN:,} requests open")
             if seconds := caller.spend():
                 raise too_fast(seconds, f"the token {caller.name} may make {rate:,} requests a minute")
-        task = asyncio.current_task()
+        task, most, held = asyncio.current_task(), self._gateway.settings.body, 0
         assert task
+
+        def hold(size: int) -> None:
+            nonlocal held
+            held, caller.held_bytes = held + size, caller.held_bytes + size
+            if caller.held_bytes > MOST_BODIES * most:
+                raise too_fast(1, f"the open requests of the token {caller.name} are too large together")
+
         found.requests[task] = scope
         caller.open_requests += 1
         try:
-            body = await self._body(headers, receive, self._gateway.settings.body)
-            if not await submit_directly(scope, headers, body, send):
+            body = await read_body(receive, headers.get(b"content-length"), most, hold if rate else None)
+            await check_depth(body, self._gateway.session.limits)
+            if not await submit_directly(scope, headers, body, receive, send):
                 await self._app(scope, replaying(body, receive), send)
         except asyncio.CancelledError:
             if "is_cut" not in scope:
@@ -124,11 +132,15 @@ class Login:
         finally:
             del found.requests[task]
             caller.open_requests -= 1
+            caller.held_bytes -= held
 
-    async def _body(self, headers: Headers, receive: Receive, most: int) -> bytes:
-        body = await read_body(receive, headers.get(b"content-length"), most)
-        await check_depth(body, self._gateway.session.limits)
-        return body
+
+async def _strangers_body(headers: Headers, receive: Receive) -> bytes:
+    try:
+        async with asyncio.timeout(_PATIENCE_WITH_NO_TOKEN):
+            return await read_body(receive, headers.get(b"content-length"), _LARGEST_WITH_NO_TOKEN)
+    except TimeoutError:
+        raise Refusal(408, "too_slow", "the body did not come in time", {"connection": "close"}) from None
 
 
 def _is_browsing(scope: Scope, headers: Headers) -> bool:

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import msgspec
 from pydantic import ValidationError
-from starlette.types import Scope, Send
+from starlette.types import Receive, Scope, Send
 
-from reach_fabric.adapters.gateway.answers import Refusal, encode
+from reach_fabric.adapters.gateway.answers import Refusal, encode, error_response
 from reach_fabric.adapters.gateway.door import Gateway, caller_of
 from reach_fabric.fabric.client.fabric import Fabric
 from reach_fabric.fabric.client.sender import Request
@@ -125,14 +125,18 @@ async def wait_for(gateway: Gateway, task: Task[Any], wait: float) -> Outcome:
         gateway.waits.discard(stopping)
 
 
-async def submit_directly(scope: Scope, headers: Mapping[bytes, bytes], body: bytes, send: Send) -> bool:
+async def submit_directly(scope: Scope, headers: Mapping[bytes, bytes], body: bytes, receive: Receive, send: Send) -> bool:
     """Serve the usual `POST /v1/tasks` without FastAPI, which would cost more than all the rest of an ask."""
     if scope["path"] != "/v1/tasks" or scope["method"] != "POST":
         return False
     plain = _PLAIN_WAIT.fullmatch(scope["query_string"])
     if not plain or (wait := int(plain[1] or 0)) > LONGEST_WAIT:
         return False
-    outcome = await submit(scope, headers, parse(body), wait)
+    try:
+        outcome = await submit(scope, headers, parse(body), wait)
+    except Exception as error:
+        await error_response(error)(scope, receive, send)
+        return True
     answer, status = encode(outcome), 202 if outcome.state == "open" else 200
     head = [*_HEADERS, (b"content-length", b"%d" % len(answer))]
     await send({"type": "http.response.start", "status": status, "headers": head})

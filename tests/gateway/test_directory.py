@@ -142,6 +142,8 @@ async def test_a_dry_run_says_who_would_get_what_and_sends_nothing(gate, http):
         "count": 1,
         "recipients": [{"to": "echo", "payload": 5, "route": None}],
     }
+    audience = (await dry_run("audience:staff", welcome)).json()
+    assert (audience["count"], audience["recipients"][0]["payload"]) == (1, to_person["payload"])
     assert (await dry_run("channel:mail", "Hi")).json()["recipients"][0]["payload"]["text"] == "Hi"
     assert refusal(await dry_run("person:nobody", "Hi")) == (404, "unknown")
     assert refusal(await dry_run("tally", 1))[0] == refusal(await dry_run("order", {}))[0] == 400

@@ -66,6 +66,17 @@ async def test_what_is_too_large_or_too_deep_is_refused_before_it_is_read(monkey
             writer.close()
 
 
+async def test_one_tokens_open_requests_hold_bounded_memory():
+    async with running_gateway(app) as gate, gate.client(await gate.token("bulky")) as http:
+        asks = [asyncio.create_task(send(http, "echo", "x" * 99_000, delay=600, wait=60)) for _ in range(9)]
+        assert refusal(await next(asyncio.as_completed(asks))) == (429, "too_many_requests")
+        await until(lambda: len(gate.fabric._session.outcomes) == 8)
+        for task_id in list(gate.fabric._session.outcomes):
+            await gate.fabric.task(task_id).cancel()
+        await asyncio.wait(asks)
+        assert (await send(http, "echo", "x" * 99_000)).status_code == 202
+
+
 async def test_a_slow_reader_delays_nobody_holds_a_few_pages_and_misses_nothing(monkeypatch):
     fetched, read_events = [], Store.read_events
 
@@ -98,7 +109,7 @@ async def test_a_stop_answers_those_who_wait_and_cuts_streams(caplog):
         http = gate.client()
         waiting = asyncio.create_task(send(http, "echo", delay=600, wait=200))
         (task_id,) = await until(lambda: list(gate.fabric._session.outcomes))
-        await until(lambda: gate.fabric.tasks())
+        await gate.fabric.task(task_id).status()
         reader, writer = await raw_request(gate, f"GET /v1/tasks/{task_id}/events HTTP/1.1\n\r\n")
         await reader.readuntil(b"\r\n\r\n")
     assert (await waiting).json() == {"id": task_id, "state": "open"}

@@ -110,6 +110,10 @@ async def test_a_batch_keeps_its_order_and_answers_each_line(http):
     assert (await send(http, "tally", 300, key="batch", wait=10)).json()["result"] == list(range(301))
 
 
+async def test_an_array_is_not_taken_for_a_batch(http):
+    assert refusal(await http.post("/v1/tasks/batch", json=[{"to": "echo"}])) == (400, "rejected")
+
+
 async def test_one_line_cannot_hide_anothers_depth(http):
     answer = await http.post("/v1/tasks/batch", content=batch("{" + "]" * 500, "[" * 400))
     assert lines_of(answer)[1]["error"]["code"] == "too_deep"
