@@ -9,7 +9,15 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from reach_fabric.adapters.gateway import dry_run, inbox, operations, people, tasks
-from reach_fabric.adapters.gateway.answers import INTERNAL, JSON, ErrorAnswer, Refusal, encode, error_response, json_response
+from reach_fabric.adapters.gateway.answers import (
+    INTERNAL,
+    JSON,
+    ErrorAnswer,
+    Refusal,
+    encode,
+    error_response,
+    json_response,
+)
 from reach_fabric.adapters.gateway.callers import Callers
 from reach_fabric.adapters.gateway.door import Door, Gateway
 from reach_fabric.adapters.gateway.login import SESSION_PATH

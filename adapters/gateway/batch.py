@@ -10,7 +10,7 @@ from reach_fabric.adapters.gateway.answers import Problem, Refusal, encode, prob
 from reach_fabric.adapters.gateway.body import require_shallow
 from reach_fabric.adapters.gateway.caller import Caller
 from reach_fabric.adapters.gateway.submitting import checked, idempotency_key, parse
-from reach_fabric.protocols.errors import ReachError, Rejected
+from reach_fabric.protocols.errors import Rejected
 
 MOST_LINES = 100_000
 _AT_ONCE = 256

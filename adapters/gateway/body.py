@@ -18,7 +18,9 @@ _GLANCE = 64 * 1024
 _LOOKS_LIKE_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
 
 
-async def read_body(receive: Receive, declared: bytes | None, most: int, hold: Callable[[int], None] | None = None) -> bytes:
+async def read_body(
+    receive: Receive, declared: bytes | None, most: int, hold: Callable[[int], None] | None = None
+) -> bytes:
     """`hold` is told the size of each part, and may refuse it."""
     if declared and int(declared) > most:
         raise _too_large(most)

@@ -67,7 +67,9 @@ async def _members(fabric: ScopedFabric, audience: str) -> tuple[int, list[str]]
     from reach_fabric.fabric.audiences import expression, selection
 
     store, chosen = fabric._session.store, set[str]()
-    async for ids in selection.select(store, expression.parse(audience.removeprefix(AUDIENCE)), await store.now()):
+    async for ids in selection.select(
+        store, expression.parse(audience.removeprefix(AUDIENCE)), await store.now()
+    ):
         chosen.update(ids)
     return len(chosen), [PERSON + person_id for person_id in heapq.nsmallest(SAMPLED, chosen)]
 

@@ -125,7 +125,9 @@ async def wait_for(gateway: Gateway, task: Task[Any], wait: float) -> Outcome:
         gateway.waits.discard(stopping)
 
 
-async def submit_directly(scope: Scope, headers: Mapping[bytes, bytes], body: bytes, receive: Receive, send: Send) -> bool:
+async def submit_directly(
+    scope: Scope, headers: Mapping[bytes, bytes], body: bytes, receive: Receive, send: Send
+) -> bool:
     """Serve the usual `POST /v1/tasks` without FastAPI, which would cost more than all the rest of an ask."""
     if scope["path"] != "/v1/tasks" or scope["method"] != "POST":
         return False
