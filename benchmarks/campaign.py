@@ -194,10 +194,12 @@ def show(figures: Figures) -> None:
     print(f"  actors' peak memory, MiB: {peaks}")
     print(
         f"  Redis: {figures.redis_before / MIB:,.0f} MiB before, at most {figures.redis_peak / MIB:,.0f} of "
-        f"{figures.redis_limit / MIB:,.0f}; {(figures.redis_peak - figures.redis_before) / size:,.0f} bytes a member"
+        f"{figures.redis_limit / MIB:,.0f}; "
+        f"{(figures.redis_peak - figures.redis_before) / size:,.0f} bytes a member"
     )
     print(
-        f"  {len(calm)} critical messages: median {statistics.median(calm):.2f} s, slowest {max(calm):.2f} s; "
+        f"  {len(calm)} critical messages: median {statistics.median(calm):.2f} s, "
+        f"slowest {max(calm):.2f} s; "
         f"across a restart {max(figures.critical_seconds(in_outage=True), default=0):.1f} s"
     )
 

@@ -8,11 +8,10 @@ from typing import Annotated, Any, TypeVar
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from reach_fabric.adapters.gateway.answers import JSON, Refusal, json_response
+from reach_fabric.adapters.gateway.answers import JSON, Changed, Refusal, json_response
 from reach_fabric.adapters.gateway.door import Door, Gateway, caller_of, needs
 from reach_fabric.adapters.gateway.schema import returns, takes
 from reach_fabric.adapters.gateway.submitting import checked, idempotency_key
-from reach_fabric.adapters.gateway.tasks import Changed
 from reach_fabric.fabric.audiences.client import MOST_LISTED, Campaigns
 from reach_fabric.fabric.client.submission import Moment, Submission, Text
 from reach_fabric.protocols.address import AUDIENCE
