@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from reach_fabric.fabric.history.files import Files
@@ -32,10 +33,10 @@ def _columns(given: Collection[str]) -> str:
     )
 
 
-def _spooled(path: str) -> str:
+def spooled(path: Path) -> str:
     kinds = ", ".join(f"'{name}': '{'BIGINT' if name in TIMES else kind}'" for name, kind in COLUMNS.items())
     times = ", ".join(f'epoch_ms("{name}") AS "{name}"' for name in TIMES)
-    source = f"read_json({literal(_exactly(path))}, format = 'newline_delimited', columns = {{{kinds}}})"
+    source = f"read_json({literal(_exactly(str(path)))}, format = 'newline_delimited', columns = {{{kinds}}})"
     return f"SELECT * REPLACE ({times}, coalesce(is_reply, false) AS is_reply) FROM {source}"
 
 
@@ -118,7 +119,7 @@ class Archive:
         """What an earlier try at this batch wrote is replaced."""
         for day, path in spool.paths():
             tries = [part.version for part in self.stored([day]) if part[1:4] == (series, batch, batch)]
-            self.write(db, _spooled(str(path)), Part(day, series, batch, batch, max(tries, default=-1) + 1))
+            self.write(db, spooled(path), Part(day, series, batch, batch, max(tries, default=-1) + 1))
 
     def add(self, rows: Iterable[Row]) -> None:
         """For tests and imports. The rows are a series of their own, apart from any archiver's."""
@@ -143,3 +144,8 @@ def fetch_dicts(db: "DuckDBPyConnection", sql: str, parameters: object = None) -
     found = db.execute(sql, parameters)
     names = [column[0] for column in found.description]
     return [dict(zip(names, row, strict=True)) for row in found.fetchall()]
+
+
+def fetch_rows(db: "DuckDBPyConnection", query: str, parameters: object = None) -> list[Row]:
+    columns = ", ".join(f'epoch_ms("{name}")' if name in TIMES else f'"{name}"' for name in COLUMNS)
+    return [Row(*row) for row in db.execute(f"SELECT {columns} FROM ({query})", parameters).fetchall()]

@@ -89,6 +89,14 @@ class Files:
             with suppress(OSError):
                 Path(self.url(name)).rmdir()
 
+    def require_bucket(self) -> None:
+        """Unlike a listing, which finds nothing in one, it raises if the bucket is missing."""
+        scheme, _, path = self.root.partition("://")
+        try:
+            self._remote.info(f"{scheme}://{path.partition('/')[0]}")
+        except FileNotFoundError:
+            raise ConfigError("there is no such bucket") from None
+
     def list(self, folder: str) -> dict[str, Stat]:
         """By name from the root, at any depth."""
         if self.is_local:
@@ -132,8 +140,7 @@ class Files:
 
 
 def files_of(session: "Session") -> Files:
-    settings: Any = session.settings
-    return Files.at(settings.history, settings.data_dir, session.store.app)
+    return Files.at(session.settings.history, session.settings.data_dir, session.store.app)
 
 
 @cache

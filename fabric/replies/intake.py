@@ -17,7 +17,7 @@ from reach_fabric.fabric.replies.shapes import Unfitting
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.store.people import Directory
 from reach_fabric.fabric.store.questions import Clues, QuestionRecord, Survey, thread_clue
-from reach_fabric.fabric.store.sends import News, note_thread, provider_id_of, store_receipt
+from reach_fabric.fabric.store.sends import News, note_thread, note_turn, provider_id_of, store_receipt
 from reach_fabric.fabric.target import target_named
 from reach_fabric.protocols.address import CHANNEL, PERSON, inbound_topic, reply_address
 from reach_fabric.protocols.content import Message
@@ -65,6 +65,9 @@ class Intake:
             await store_receipt(
                 self._session.store, channel, News("replied", None, provider_id_of(item.thread), by=by)
             )
+        if person and taken not in ("repeat", "unsubscribed", "resubscribed"):
+            thread = provider_id_of(item.thread or None)
+            await note_turn(self._session.store, person.id, channel, thread, answers=taken == "answered")
         return taken
 
     async def _sender(self, channel: str, item: Inbound | Press) -> Person | None:

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from reach_fabric.fabric.store.store import Store
 from reach_fabric.protocols.health import Overview
+from reach_fabric.protocols.history import ArchiveStatus
 from reach_fabric.protocols.limits import Rate
 from reach_fabric.protocols.tally import Tally
 
@@ -38,6 +39,7 @@ class Reading(Struct):
     since: int
     """When this store was first read."""
     at: int
+    history: ArchiveStatus | None = None
 
 
 async def measure(store: Store, rates: Mapping[str, Rate]) -> Reading:

@@ -36,6 +36,8 @@ class Intent(Struct, omit_defaults=True, gc=False):
     """Given only if each has limits of their own."""
     needs_key: bool = False
     key: str | None = None
+    labels: Mapping[str, str] | None = None
+    """For its history: `template`, `variant`, `action` and `intent`."""
 
 
 class Following(Struct, omit_defaults=True, gc=False):
@@ -159,6 +161,10 @@ async def store_receipt(store: Store, channel: str, news: News) -> Literal["unkn
 
 def note_thread(store: Store, address: str, channel: str, thread: str) -> None:
     store.link.send(("note_thread", address, channel, thread))
+
+
+async def note_turn(store: Store, person: str, channel: str, thread: str | None, *, answers: bool) -> None:
+    await store.call("note_turn", person, channel, thread or False, answers)
 
 
 def _fill_empty(story: dict[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from reach_fabric.protocols.alerts import AlertKind
 from reach_fabric.protocols.channel import FailureKind
 from reach_fabric.protocols.errors import Reason
 from reach_fabric.protocols.health import QueueOverview
+from reach_fabric.protocols.history import ArchiveStatus
 from reach_fabric.protocols.limits import Rate
 from reach_fabric.protocols.tally import Spread
 
@@ -73,6 +74,15 @@ def _of_channel(queue: QueueOverview, labels: dict[str, str], abilities: Abiliti
         yield Family("reach.quota.left", "Sends left in a channel's daily quota."), labels, queue.quota_left
 
 
+def _of_history(status: ArchiveStatus) -> dict[Family, Value]:
+    return {
+        Family("reach.history.rows", "Rows written to the history.", kind="counter"): status.rows,
+        Family("reach.history.waiting", "Trees and events that are not archived yet."): status.waiting,
+        Family("reach.history.lag", "The age of the oldest of those.", "s"): status.lag,
+        Family("reach.history.stalled", "1 while the archive is stalled."): int(status.stalled),
+    }
+
+
 def samples_of(
     reading: Reading, rates: Mapping[str, Rate], channels: Mapping[str, ChannelProfile]
 ) -> Iterator[Sample]:
@@ -81,6 +91,8 @@ def samples_of(
     yield Family("reach.store.memory.usage", "Memory that Redis uses.", "By"), {}, overview.memory_used
     yield Family("reach.store.memory.limit", "Memory that Redis may use.", "By"), {}, overview.memory_limit
     yield Family("reach.review_tasks", "Failed tasks that are kept for review."), {}, overview.review
+    if reading.history:
+        yield from ((family, {}, value) for family, value in _of_history(reading.history).items())
 
     for queue, counts in zip(overview.queues, reading.counts, strict=True):
         labels = {"address": queue.address}

@@ -44,7 +44,10 @@ function deliveries.mark_sent(id, ledger, try, provider_id)
   end
   -- An edit is no new message to its provider, which reports nothing of it.
   if try.edited then return end
-  if is_news then trails.count(try.channel, 'sent') end
+  if is_news then
+    trails.count(try.channel, 'sent')
+    funnel.tell((deliveries.find(id)), id, try.channel, try.arrives and 'delivered' or 'sent', try.at)
+  end
   if try.follow then return trails.begin(id, try, provider_id) end
   if is_news and try.arrives then trails.count(try.channel, 'delivered') end
 end

@@ -85,9 +85,11 @@ local function stop_awaiting(keeper, id, channel)
   if call('ZREM', trails.awaited_key(channel), id) == 1 and keeper then keep_tree(keeper, -1) end
 end
 
-local function advance(keeper, ledger, id, channel, news, reason)
+local function advance(keeper, ledger, id, channel, news, reason, status)
   local trail = ledger.trails[channel]
   local before, state = trail.state, after(trail.state, news)
+  -- A click after a reply changes no state, but it is an event.
+  if state ~= before or has_reached(news, 'delivered') then funnel.tell_receipt(keeper, id, channel, status or news, trail.at) end
   if state == before then return end
   trail.state, trail.reason = state, reason
   save(keeper)
@@ -115,7 +117,7 @@ local function apply(keeper, ledger, id, channel, receipt)
     save(keeper)
     people.suppress(follow.person, channel, follow.address, reason)
   end
-  advance(keeper, ledger, id, channel, news, reason)
+  advance(keeper, ledger, id, channel, news, reason, receipt.status)
 end
 
 local function early_key(channel, provider_id)
@@ -179,8 +181,10 @@ function trails.receipt(channel, receipt)
   local keeper, ledger = deliveries.find(id)
   if not ledger then
     if not receipt.delivery and receipt.status ~= 'replied' then keep_early(channel, receipt) end
+    if receipt.delivery and not keeper then funnel.tell_late_receipt(id, channel, receipt.status) end
     return nil
   end
+  funnel.catch_up(keeper)
   if receipt.by and keeper.to ~= receipt.by and keeper.to ~= 'channel:' .. channel then return nil end
   local try = ledger.doubt and ledger.doubt.channel == channel and ledger.doubt
     or ledger.open and ledger.open.channel == channel and ledger.open
@@ -204,6 +208,7 @@ local function put_under_review(id, channel, trail)
   local envelope = {kind = 'dispatch', id = review_id(id, channel, trail), to = 'channel:' .. channel}
   if load_task(envelope.id) or call('ZCARD', prefix .. 'review') >= MOST_UNDER_REVIEW then return end
   local task = tasks.create(envelope)
+  task.stands_in = true
   records.set_body(task, cjson.encode({overdue = id}))
   tasks.fail(task, 'expired', 'delivery ' .. id .. ' is overdue: ' .. trail.reason)
 end

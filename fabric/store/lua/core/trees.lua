@@ -15,12 +15,15 @@ end
 
 function trees.release(task)
   local root = trees.root(task)
+  if task.causes or task.has_asked then funnel.note_end(task) end
   root.unsettled = root.unsettled - 1
   if root.unsettled == 0 then
     root.unsettled = nil
+    listing.settle(root)
     if root.ended ~= now then root.settled = now end
     later('RPUSH', prefix .. 'finished', root.id)
   end
+  if task ~= root or root.unsettled then archive.note_end(task, root) end
   save(root)
 end
 
@@ -73,7 +76,9 @@ function trees.spend(task, amount)
   if most and spent + amount > most * (1 + 1e-12) then
     return string.format('spending %.14g would pass the budget of %.14g, of which %.14g is spent', amount, most, spent)
   end
-  root.spent = spent + amount
+  local spender = load_task(task.parent)
+  root.spent, root.itemised, spender.cost = spent + amount, (root.itemised or 0) + amount, (spender.cost or 0) + amount
+  save(spender)
   save(root)
 end
 
@@ -87,8 +92,8 @@ local function delete(task)
   records.delete_task(task)
 end
 
--- Delete a chunk of what is old, or of what is a minute old when room is short. Returns whether more is due.
-function trees.trim()
+-- `archived` is the archive's state, whose place moves with the head of `finished`.
+local function trim(archived)
   local budget = 2 * CHUNK
   while budget > 0 do
     local entry = call('LINDEX', prefix .. 'trash', 0)
@@ -111,10 +116,15 @@ function trees.trim()
       local is_short = memory.is_over(memory.TRIM, 0)
       local age = is_short and MINUTE or settings.retention
       if not id or root and (root.settled or root.ended) + age > now then return false end
+      if settings.archives and archived.place == 0 then return false end
       call('LPOP', prefix .. 'finished')
+      meta.trimmed, meta_changed = (meta.trimmed or 0) + 1, true
+      local was_archived = archived.place > 0
+      if was_archived then archived.place = archived.place - 1 end
       if root and not is_short and (root.keep_until or 0) > now then
         -- A receipt may still come for one of its messages.
         root.settled = now
+        if was_archived then archive.mark(root, root) end
         save(root)
         call('RPUSH', prefix .. 'finished', id)
       elseif root then
@@ -124,4 +134,13 @@ function trees.trim()
     end
   end
   return true
+end
+
+-- Delete a chunk of what is archived and old, or a minute old when room is short. Returns whether more is due.
+function trees.trim()
+  local archived = archive.located()
+  local place = archived.place
+  local is_more_due = trim(archived)
+  if archived.place ~= place then archive.store(archived) end
+  return is_more_due
 end

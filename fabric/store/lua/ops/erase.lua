@@ -105,9 +105,13 @@ function ops.erase_people(ids)
   return 0
 end
 
+local function hiding(wanted)
+  return function(address) return wanted[id_in(address) or false] and NOBODY or address end
+end
+
 -- The record stays, as a cancelled task with no content, since its tree and its waiters count on it.
 local function blank(task, wanted)
-  local function hidden(address) return wanted[id_in(address) or false] and NOBODY or address end
+  local hidden = hiding(wanted)
   local cause = tasks.cause(task, 'cancelled', ERASED)
   cause.address = hidden(task.to)
   for _, holding in pairs(personal) do
@@ -117,6 +121,7 @@ local function blank(task, wanted)
   -- A host may still hold it, and its mailbox is named after the person.
   mailbox.leave(task)
   trees.end_review(task)
+  listing.forget(task)
   task.state, task.causes, task.to, task.sender = 'cancelled', {cause}, hidden(task.to), hidden(task.sender)
   task.key, task.error, task.conversation, task.scope, task.chain = nil, nil, nil, nil, nil
   if task.size then records.set_body(task, 'null') end
@@ -128,15 +133,21 @@ local function blank(task, wanted)
 end
 
 -- erase_mail: in a chunk of all tasks, cancel and blank those to and from these people. An agent's open task that was
--- handed to one of them goes on down its chain. Replies: {the next cursor, how many it blanked}.
+-- handed to one of them goes on down its chain. After the tasks comes the archive's log.
+-- Replies: {the next cursor, how many tasks it blanked}.
 function ops.erase_mail(cursor, ids)
   local wanted, count = {}, 0
   for _, id in ipairs(ids) do wanted[id] = true end
+  local position = tonumber(string.match(cursor, '^log:(%d+)'))
+  if position then
+    position = archive.blank(position, hiding(wanted))
+    return {position and string.format('log:%d', position) or '0', 0}
+  end
   local next_cursor = each_mail(cursor, wanted, function(task)
     local parts = parts_of(task, wanted, {})
     if task.ended or not task.hop or wanted[id_in(task.sender) or false] then blank(task, wanted) end
     for _, part in ipairs(parts) do blank(part, wanted) end
     count = count + 1
   end)
-  return {next_cursor, count}
+  return {next_cursor == '0' and 'log:0' or next_cursor, count}
 end

@@ -45,5 +45,6 @@ function queries.measure(named)
   call('HSETNX', prefix .. 'tallies', SINCE, clock)
   local since = tonumber(call('HGET', prefix .. 'tallies', SINCE))
   local alerts = queries.alert_counts()
-  return {overview = overview, counts = counts, rates = levels, alerts = alerts, since = since, at = clock}
+  local history = queries.archive_status() or nil
+  return {overview = overview, counts = counts, rates = levels, alerts = alerts, since = since, at = clock, history = history}
 end

@@ -65,14 +65,22 @@ local function weigh_doubt(ledger, channel, intent)
   return nil, false
 end
 
+local function label(keeper, channel, labels)
+  funnel.catch_up(keeper)
+  keeper.tried_on = channel
+  if not labels then return end
+  keeper.template, keeper.variant, keeper.action, keeper.intent = labels.template, labels.variant, labels.action, labels.intent
+end
+
 -- begin_send: store the intent to send, and take a turn under the channel's limits.
 -- Replies: a table in the form of Clearance | a refusal. Only after "go" may the handler send.
 function ops.begin_send(id, run, intent)
   local task = hosts.fenced(id, run)
   if task and task.deadline and task.deadline <= now then tasks.expire(task) end
   if not task or task.ended then return refuse('fenced') end
+  local channel, keeper = string.sub(task.to, #'channel:' + 1), deliveries.find(intent.delivery)
+  if keeper then label(keeper, channel, intent.labels) end
   local queue, ledger = edit_queue(task.to), deliveries.edit(intent.delivery)
-  local channel = string.sub(task.to, #'channel:' + 1)
   if ledger.open then notice_cut_off(ledger, task) end
   if intent.found and ledger.doubt then mark_sent(intent.delivery, ledger, ledger.doubt, intent.provider_id) end
 
@@ -101,7 +109,7 @@ function ops.begin_send(id, run, intent)
   if queue.quota_ends then try.day = queue.quota_ends end
   for name, value in pairs(intent.terms) do try[name] = value end
   ledger.open = try
-  local clearance, keeper = {verdict = 'go', at = now}, deliveries.find(intent.delivery)
+  local clearance = {verdict = 'go', at = now}
   if key then clearance.key = key end
   if try.edits then clearance.provider_id = forwarding.shown(keeper, channel, try.edits) end
   if keeper and keeper.via == channel then clearance.thread = call('HGET', deliveries.threads_key(keeper.to), channel) or nil end
@@ -127,6 +135,8 @@ function ops.end_send(id, run, delivery, ending)
     return 0
   end
 
+  local keeper = deliveries.find(delivery)
+  if keeper then keeper.setback = verdict end
   if verdict ~= 'unknown' then pacing.refund(queue, try.day) end
   if verdict == 'permanent' or verdict == 'refused' then
     if ledger.doubt and ledger.doubt.channel == try.channel then ledger.doubt.closed = true end

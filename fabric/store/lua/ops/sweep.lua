@@ -38,6 +38,7 @@ function queries.sweep()
   if meta.tidy_at and meta.tidy_at <= now then campaigns.start_tidying() end
   memory.measure()
   if trees.trim() then notices.sweep_at(now) end
+  archive.watch()
   chores.resume()
   return now
 end

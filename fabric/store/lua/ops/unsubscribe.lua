@@ -17,3 +17,8 @@ end
 function queries.knows_link_key(public)
   return call('ZSCORE', prefix .. 'link-keys', public) ~= false
 end
+
+-- unsubscribe_by_link: set_consent, put down to the delivery that carried the link.
+function ops.unsubscribe_by_link(delivery, id, entry, reason, most)
+  return funnel.by_link_of(delivery, function() return ops.set_consent(id, entry, reason, false, most) end)
+end
