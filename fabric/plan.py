@@ -53,6 +53,11 @@ class Plan:
     def kept_in(self, folder: Path) -> "Plan":
         return replace(self, settings=self.settings.model_copy(update={"data_dir": str(folder)}))
 
+    def with_throwaway_files(self) -> "Plan":
+        """For a test or a drill, which must add nothing to the app's real history."""
+        history = self.settings.history.model_copy(update={"url": None})
+        return replace(self, settings=self.settings.model_copy(update={"history": history}))
+
     def _entries(self) -> list[Entry]:
         """Raises `ConfigError` for a type that cannot be stored."""
         entries, topics = [], dict[str, list[str]]()

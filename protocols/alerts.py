@@ -9,8 +9,7 @@ from pydantic import Field
 from reach_fabric.protocols.policy import Several, Span
 from reach_fabric.protocols.section import Section, Text
 
-AlertKind = Literal["send_failed", "send_review", "blocked_words", "test_traffic"]
-"""Those that the delivery layer raises."""
+AlertKind = Literal["send_failed", "send_review", "blocked_words", "test_traffic", "history_stalled"]
 
 
 class Alerts(Section):

@@ -9,9 +9,12 @@ from reach_fabric.protocols.errors import Cause
 
 State = Literal["scheduled", "queued", "running", "waiting", "retrying", "done", "failed", "cancelled"]
 
+_YEAR_9999 = 253_370_764_800_000
+
 
 def instant(milliseconds: int) -> datetime:
-    return datetime.fromtimestamp(milliseconds / 1000, UTC)
+    """A caller's deadline may lie beyond what a datetime can hold in every time zone."""
+    return datetime.fromtimestamp(min(max(milliseconds, 0), _YEAR_9999) / 1000, UTC)
 
 
 @dataclass(frozen=True, slots=True)

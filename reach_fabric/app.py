@@ -11,6 +11,7 @@ from reach_fabric.adapters.channels.function import Send, channel_of
 from reach_fabric.adapters.channels.registry import ChannelPlan, plan_channels
 from reach_fabric.adapters.config_file import ConfigSource, load_config
 from reach_fabric.adapters.gateway.service import gateway_services
+from reach_fabric.adapters.history.service import check_storage, history_services
 from reach_fabric.adapters.mcp.remote import mcp_agents
 from reach_fabric.fabric.agent import Agent, AgentOptions
 from reach_fabric.fabric.audiences.runner import campaign_agent
@@ -166,6 +167,7 @@ class App:
         """Read the config, and check the app against it. Raises `ConfigError`."""
         config = load_config(self.config)
         check_metrics_environment()
+        check_storage(config.history)
         return self._plan(config, self.agents, plan_channels(config, self._adapters), trace_ui())
 
     def test(
@@ -206,7 +208,7 @@ class App:
             check_templates(config.templates, channels, config.origin)
         settings = Settings.of(config, {name: channel.profile for name, channel in channels.items()}, ui)
         services = [CALLBACKS] if config.callbacks.public_url or needs_upkeep(hosted) else []
-        services += gateway_services(config)
+        services += gateway_services(config) + history_services(config.history)
         schedules = [recurrence.checked(agents, settings) for recurrence in self._recurrences]
         return Plan(
             self.name, settings, hosted, set(agents), declared_people(config, settings), schedules, services

@@ -19,7 +19,7 @@ from_path() {
 # Only the program itself is linked, since Valkey's package also calls itself redis-server.
 from_conda() {
     for conda in micromamba mamba conda; do
-        if has $conda && $conda create --yes --quiet --prefix "$tools/$1" --override-channels -c conda-forge "$1"; then
+        if has $conda && $conda create --yes --quiet --prefix "$tools/$1" --override-channels -c conda-forge "${2:-$1}"; then
             ln -sf "../$1/bin/$1" "$tools/bin/$1"
             return
         fi
@@ -69,10 +69,15 @@ system_chromium() {
     has chromium
 }
 
+weed_from_conda() {
+    from_conda weed seaweedfs
+}
+
 missing=
-for program in jaeger-all-in-one valkey-server prometheus promtool dovecot chromium; do
+for program in jaeger-all-in-one valkey-server prometheus promtool dovecot chromium weed; do
     case $program in
         promtool) source=from_debian ;; # conda-forge's prometheus package lacks it.
+        weed) source=weed_from_conda ;;
         dovecot) source=dovecot_from_debian ;;
         chromium) source=system_chromium ;;
         *) source=from_conda ;;

@@ -5,9 +5,11 @@ import os
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack
+from decimal import Decimal
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
 from reach_fabric.fabric.agent import Agent
+from reach_fabric.fabric.client.asked import Asked
 from reach_fabric.fabric.client.blocking_campaigns import SyncCampaigns
 from reach_fabric.fabric.client.blocking_inbox import SyncInbox
 from reach_fabric.fabric.client.blocking_people import SyncPeople
@@ -18,10 +20,11 @@ from reach_fabric.fabric.client.reports import DeliveryReport
 from reach_fabric.fabric.client.search import TaskFilter, TaskPage
 from reach_fabric.fabric.client.task import Task
 from reach_fabric.fabric.client.tools import Tools
+from reach_fabric.fabric.history.blocking import SyncHistory
 from reach_fabric.protocols.alerts import Alert
 from reach_fabric.protocols.content import Answer, DeliveryRecord, Message, Question
 from reach_fabric.protocols.errors import Rejected, Unconfirmed
-from reach_fabric.protocols.events import Event, Status
+from reach_fabric.protocols.events import Event, Status, TaskTree
 from reach_fabric.protocols.health import Overview
 from reach_fabric.protocols.options import Options
 
@@ -84,6 +87,7 @@ class SyncFabric:
         self.people, self.inbox = SyncPeople(self), SyncInbox(self)
         self.campaigns = SyncCampaigns(self)
         self.replies = SyncReplies(self)
+        self.history = SyncHistory(self)
 
     def __enter__(self) -> Self:
         return self
@@ -172,6 +176,16 @@ class SyncFabric:
     def review(self, limit: int = 100, skip: int = 0) -> "list[SyncTask[Any]]":
         return [self._blocking(task) for task in self._run(lambda fabric: fabric.review(limit, skip))]
 
+    def record(
+        self,
+        task_id: str,
+        event: str,
+        value: float | Decimal | None = None,
+        *,
+        idempotency_key: str | None = None,
+    ) -> None:
+        self._run(lambda fabric: fabric.record(task_id, event, value, idempotency_key=idempotency_key))
+
     def alerts(self, limit: int = 100) -> list[Alert]:
         return self._run(lambda fabric: fabric.alerts(limit))
 
@@ -229,8 +243,17 @@ class SyncTask(Generic[R]):
     def status(self) -> Status:
         return self._run(Task.status)
 
+    def tree(self) -> TaskTree:
+        return self._run(Task.tree)
+
     def trace_url(self) -> str | None:
         return self._run(Task.trace_url)
+
+    def question(self) -> Asked | None:
+        return self._run(Task.question)
+
+    def answer(self, answer: object, *, cursor: int | None = None) -> None:
+        self._run(lambda task: task.answer(answer, cursor=cursor))
 
     def cancel(self) -> bool:
         return self._run(Task.cancel)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from decimal import Decimal
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
@@ -14,6 +15,7 @@ from reach_fabric.fabric.client.reports import DeliveryReport
 from reach_fabric.fabric.client.search import TaskFilter, TaskPage, search
 from reach_fabric.fabric.client.sender import Request, Sender, target_of
 from reach_fabric.fabric.client.task import Task
+from reach_fabric.fabric.history.client import History, record
 from reach_fabric.fabric.people.client import People
 from reach_fabric.fabric.session import Session, settle_trouble
 from reach_fabric.fabric.store.alerts import latest_alerts
@@ -52,7 +54,7 @@ class Fabric(Sender):
     def acting_for(self, owner: str, *, sees_all: bool = False) -> Self:
         """A view for one caller of a door. What it sends is theirs, and its idempotency keys are their own.
 
-        Unless it `sees_all`, `task`, `tasks` and `delivery` find nobody else's. Nothing more is confined.
+        Unless it `sees_all`, nothing that takes or lists task ids finds another's. No more is confined.
         """
         view = copy(self)
         view._owner = check_text("an owner", owner, self._session.limits)
@@ -73,6 +75,11 @@ class Fabric(Sender):
     def campaigns(self) -> Campaigns:
         """Messages to an `audience:EXPRESSION`."""
         return Campaigns(self)
+
+    @property
+    def history(self) -> History:
+        """The archive of finished tasks and delivery events."""
+        return History(self._session)
 
     @property
     def inbox(self) -> Inbox:
@@ -114,9 +121,24 @@ class Fabric(Sender):
         return await search(self._session, self._confined_to, wanted, limit, after)
 
     async def delivery(self, task_id: str) -> DeliveryReport:
+        await self._require_own(task_id)
+        return await super().delivery(task_id)
+
+    async def record(
+        self,
+        task_id: str,
+        event: str,
+        value: float | Decimal | None = None,
+        *,
+        idempotency_key: str | None = None,
+    ) -> None:
+        """Note what came of a task, even of one long trimmed."""
+        await self._require_own(task_id)
+        await record(self._session, task_id, event, value, idempotency_key)
+
+    async def _require_own(self, task_id: str) -> None:
         if self._confined_to:
             await require_owner(self._session, self.task(task_id).id, self._confined_to)
-        return await super().delivery(task_id)
 
     async def state(self, agent: Agent[Any, Any] | str, key: str) -> Any:
         """The committed state of a key. A key with none gives the default, or None if `agent` is a name."""

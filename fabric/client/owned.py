@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import TypeVar
 
+from reach_fabric.fabric.client.asked import Asked
 from reach_fabric.fabric.client.task import Task
 from reach_fabric.fabric.session import Session
 from reach_fabric.protocols.codec import Codec
@@ -45,6 +46,12 @@ class OwnedTask(Task[R]):
 
     async def tree(self) -> TaskTree:
         return await (await self._checked()).tree()
+
+    async def question(self) -> Asked | None:
+        return await (await self._checked()).question()
+
+    async def answer(self, answer: object, *, cursor: int | None = None) -> None:
+        await (await self._checked()).answer(answer, cursor=cursor)
 
     async def cancel(self) -> bool:
         return await (await self._checked()).cancel()

@@ -90,6 +90,9 @@ class Settings(BaseModel, frozen=True):
             name: getattr(limits, name) for name in ("hops", "tasks", "breaker_failures", "breaker_probes")
         }
         periods["half_life"] = math.ceil(self.policy.learning.half_life * 1000)
+        if self.history.enabled:
+            # For how long work may wait before the archive counts as stalled.
+            periods["archives"] = round((self.history.every + self.history.patience) * 1000)
         memory = {"memory": int(limits.memory)} if limits.memory else {}
         paces = {CHANNEL + name: _for_script(profile) for name, profile in self.channels.items()}
         whole = self.model_dump_json()

@@ -13,6 +13,7 @@ from reach_fabric.actors.checkup import check_ray
 from reach_fabric.actors.private_redis import find_server, has_data, is_in_use
 from reach_fabric.adapters.channels.registry import plan_channels
 from reach_fabric.adapters.config_file import load_config
+from reach_fabric.adapters.history.checkup import check_history
 from reach_fabric.cli.loading import load_app, load_env_file
 from reach_fabric.cli.output import out, print_json
 from reach_fabric.fabric.client.connect import URL_FILE, data_folder, find_redis_url, given_redis_url
@@ -99,6 +100,7 @@ async def examine(
     if url:
         relaxed = config.durability == "relaxed"
         findings += await check_redis(url, name, relaxed=relaxed, memory=config.limits.memory)
+    findings += await check_history(url, name, config.history)
     address = ray or os.environ.get("RAY_ADDRESS") or "local"
     if address == "local":
         findings.append(Finding("ray", "ok", "no address is given, so a run starts a local one"))

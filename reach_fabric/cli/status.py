@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from rich.table import Column, Table
 
+from reach_fabric.adapters.history.checkup import judge_archive
 from reach_fabric.cli.output import out, print_json
 from reach_fabric.cli.place import Place
 from reach_fabric.fabric.client.explain import describe_wait as describe_wait
@@ -24,10 +25,15 @@ async def show_status(place: Place, task_id: str | None, as_json: bool) -> int:
             return 0
         overview, health = await fabric.overview(), await fabric.health()
         failures = [await task.status() for task in await fabric.review(_SHOWN_FAILURES)]
+        history = await fabric.history.status()
     if as_json:
-        print_json({"overview": overview, "health": health, "oldest_under_review": failures})
+        print_json(
+            {"overview": overview, "health": health, "history": history, "oldest_under_review": failures}
+        )
     else:
         _show_app(overview, health, failures)
+        if history and (finding := judge_archive(history)).status != "ok":
+            out.print(f"History is not being archived: {inert(finding.message)}", style="red")
     return 0
 
 

@@ -142,4 +142,4 @@ def witnessed(plan: Plan, evidence: str) -> Plan:
     auditor = Agent[str, None](Auditor, {"name": AUDITOR, "attempts": 1000}, arguments=(evidence,))
     # No receipt comes for a captured send, and no caller but the drill.
     services = [service for service in plan.services if not service.needs_agents]
-    return replace(plan, hosted=[*hosted, auditor], schedules=[], services=services)
+    return replace(plan.with_throwaway_files(), hosted=[*hosted, auditor], schedules=[], services=services)

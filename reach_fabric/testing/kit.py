@@ -13,6 +13,7 @@ from typing import get_args
 
 from reach_fabric.actors.private_redis import private_redis
 from reach_fabric.adapters.callbacks.service import CALLBACKS
+from reach_fabric.adapters.history.service import HISTORY
 from reach_fabric.fabric.client.connect import open_session
 from reach_fabric.fabric.client.fabric import Fabric
 from reach_fabric.fabric.client.stream import StreamIntake
@@ -33,6 +34,7 @@ from reach_fabric.protocols.inbound import Inbound, Press
 from reach_fabric.protocols.options import milliseconds
 from reach_fabric.protocols.wording import suggest
 from reach_fabric.testing.capture import Outbox, Sent
+from reach_fabric.testing.history import LazyArchiver, archiving
 
 logger = logging.getLogger("reach_fabric")
 
@@ -45,9 +47,11 @@ class TestFabric(Fabric):
 
     __test__ = False
 
-    def __init__(self, session: Session, plan: Plan, outbox: Outbox, upkeep: Upkeep) -> None:
+    def __init__(
+        self, session: Session, plan: Plan, outbox: Outbox, upkeep: Upkeep, archiver: LazyArchiver
+    ) -> None:
         super().__init__(session, plan.agents)
-        self._plan, self._outbox, self._upkeep = plan, outbox, upkeep
+        self._plan, self._outbox, self._upkeep, self._archiver = plan, outbox, upkeep, archiver
         self._hosts: dict[tuple[str, int], Host] = {}
         self._scheduler = Scheduler(session.store, plan.schedules)
 
@@ -125,6 +129,7 @@ class TestFabric(Fabric):
             if await self._upkeep.next_due() == 0 or self._upkeep.is_working:
                 await self._upkeep.run_due()
                 continue
+            await self._archiver.make_way()
             if left <= 0:
                 return
             left = end - await store.now()
@@ -176,18 +181,20 @@ async def run_in_process(plan: Plan, outbox: Outbox) -> AsyncIterator[TestFabric
     plan = replace(plan, settings=plan.settings.model_copy(update={"relaxed": True}))
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="reach-")))
-        plan = plan.kept_in(folder).without_implied_services()
+        plan = plan.kept_in(folder).without_implied_services().with_throwaway_files()
         redis = await stack.enter_async_context(private_redis(folder, durable=False))
         session = await stack.enter_async_context(
             open_session(redis.url, plan.name, plan.settings, read_environment=False)
         )
         await plan.take_over(session)
         upkeep = await stack.enter_async_context(keep_up(session, plan.hosted))
-        fabric = TestFabric(session, plan, outbox, upkeep)
+        fabric = TestFabric(
+            session, plan, outbox, upkeep, await stack.enter_async_context(archiving(session))
+        )
         stack.push_async_callback(fabric._stop)
         for service in plan.services:
-            # Its jobs follow the test's clock instead, and replies and receipts are played.
-            if service is not CALLBACKS:
+            # Their jobs follow the test's clock instead, and replies and receipts are played.
+            if service not in (CALLBACKS, HISTORY):
                 await stack.enter_async_context(service.serve(session, plan.hosted))
         await fabric._start()
         await fabric._scheduler.fire_due()
