@@ -73,6 +73,7 @@ class Offer:
 
 
 LABELS = ("channel", "template", "variant", "campaign", "agent", "action", "intent", "arm")
+MOST_ROWS = 100_000
 PERIODS = ("day", "hour")
 FILTERS = (*LABELS, "person")
 METRICS = ("opened", "delivered", "clicked", "replied", "converted", "unsubscribed", "resolved")

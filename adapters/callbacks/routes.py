@@ -5,23 +5,29 @@ import hmac
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import urlsplit
 
 from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 from starlette.requests import ClientDisconnect
 
 from reach_fabric.adapters.callbacks.limit import CallbackLimit
-from reach_fabric.adapters.callbacks.page import HEADERS, button_page, form_page, given_in, notice_page
+from reach_fabric.adapters.callbacks.page import (
+    HEADERS,
+    button_page,
+    form_entries,
+    form_page,
+    given_in,
+    notice_page,
+)
 from reach_fabric.adapters.callbacks.tracked import answer_to, is_a_reader
 from reach_fabric.fabric.delivery.incoming import Incoming, fault_of
 from reach_fabric.fabric.delivery.tracking import Visits
 from reach_fabric.fabric.delivery.unsubscribe import subscription_in, unsubscribe
-from reach_fabric.fabric.replies.answering import Answering, Closed, Results
+from reach_fabric.fabric.replies.answering import Answering, Closed, Results, addressee_of
 from reach_fabric.fabric.replies.links import LINK_PATH, TRACKING_PATH, UNSUBSCRIBE_PATH
 from reach_fabric.fabric.replies.shapes import Unfitting
 from reach_fabric.fabric.session import Session
-from reach_fabric.protocols.address import PERSON
 from reach_fabric.protocols.channel import Channel
 from reach_fabric.protocols.errors import ReachError
 from reach_fabric.protocols.identity import derived_id
@@ -32,7 +38,6 @@ logger = logging.getLogger("reach_fabric")
 LARGEST_BODY = 1_000_000
 PATIENCE = 15
 """Seconds for a whole request. A provider that is told to try again later is not heard twice."""
-_MOST_FIELDS = 1000
 _INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "default-src 'none'"}
 """An acknowledgement may echo a challenge."""
 
@@ -115,8 +120,7 @@ class _Routes:
             if not hmac.compare_digest(entered.get("proof", "").encode(), proof.encode()):
                 return _page(form_page(form, proof, {}, "Please answer on this page."), 403)
             try:
-                by = record.to.removeprefix(PERSON) if record.to.startswith(PERSON) else None
-                await self._answering.accept(record, given_in(form, entered), by, channel)
+                await self._answering.accept(record, given_in(form, entered), addressee_of(record), channel)
             except Unfitting as problem:
                 return _page(form_page(form, proof, entered, str(problem)), 422)
         except Closed as closed:
@@ -184,6 +188,6 @@ async def _verified(channel: Channel[Any], callback: Callback) -> tuple[Ack | No
 
 def _form_entries(body: bytes) -> dict[str, str]:
     try:
-        return dict(parse_qsl(body.decode(), errors="strict", max_num_fields=_MOST_FIELDS))
+        return form_entries(body)
     except ValueError:
         raise HTTPException(400, "not a form in UTF-8") from None

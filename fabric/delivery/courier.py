@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from reach_fabric.fabric.content.origin import labels_of
 from reach_fabric.fabric.content.prepare import Unfit, prepare, shortfall
 from reach_fabric.fabric.delivery import verdicts
 from reach_fabric.fabric.delivery.alerts import raise_alert
@@ -142,7 +143,9 @@ class Courier:
         if abilities.edits and delivery.message.intent == "progress" and delivery.sender:
             terms["edits"] = delivery.address or ""
         recipient = (delivery.address or "") if self._settings.per_recipient else None
-        return Intent(delivery.id, terms, recipient=recipient, needs_key=self._issues_keys)
+        return Intent(
+            delivery.id, terms, recipient=recipient, needs_key=self._issues_keys, labels=_labels(delivery)
+        )
 
     async def _clear(self, ctx: Context, delivery: Delivery, has_fallback: bool) -> Clearance:
         """The store's word that this try may send, or that an earlier one has."""
@@ -270,6 +273,14 @@ class Courier:
             cut=delivery.cut,
             whole_on=delivery.whole_on,
         )
+
+
+def _labels(delivery: Delivery) -> dict[str, str] | None:
+    message = delivery.message
+    if not (message.origin or message.action or message.intent):
+        return None
+    labels = {**labels_of(message, delivery.person)._asdict(), "intent": message.intent}
+    return {name: label for name, label in labels.items() if label}
 
 
 def _in_doubt(channel: str, copies: int, detail: str = "") -> SendFailed:

@@ -1,0 +1,1 @@
+"""Reports over the history: each is one scan of its files."""
