@@ -27,6 +27,7 @@ from reach_fabric.protocols.errors import Rejected, Unconfirmed
 from reach_fabric.protocols.events import Event, Status, TaskTree
 from reach_fabric.protocols.health import Overview
 from reach_fabric.protocols.options import Options
+from reach_fabric.protocols.reports import Report, ReportQuery
 
 P = TypeVar("P")
 R = TypeVar("R")
@@ -185,6 +186,9 @@ class SyncFabric:
         idempotency_key: str | None = None,
     ) -> None:
         self._run(lambda fabric: fabric.record(task_id, event, value, idempotency_key=idempotency_key))
+
+    def report(self, name: str = "funnel", /, **query: Unpack[ReportQuery]) -> Report:
+        return self._run(lambda fabric: fabric.report(name, **query))
 
     def alerts(self, limit: int = 100) -> list[Alert]:
         return self._run(lambda fabric: fabric.alerts(limit))

@@ -29,6 +29,7 @@ from reach_fabric.protocols.health import Overview
 from reach_fabric.protocols.identity import derived_id, random_id
 from reach_fabric.protocols.limits import Replicas
 from reach_fabric.protocols.options import Options, check_count, check_text
+from reach_fabric.protocols.reports import Report, ReportQuery
 
 if TYPE_CHECKING:
     from reach_fabric.fabric.replies.client import Replies
@@ -162,6 +163,12 @@ class Fabric(Sender):
         if limit < 1 or skip < 0:
             raise Rejected("limit must be at least 1, and skip at least 0")
         return [self.task(task_id) for task_id in await self._session.store.review(skip, limit)]
+
+    async def report(self, name: str = "funnel", /, **query: Unpack[ReportQuery]) -> Report:
+        """One of the reports over the history, of everybody's tasks."""
+        from reach_fabric.fabric.reports.client import report
+
+        return await report(self._session, name, **query)
 
     async def alerts(self, limit: int = 100) -> list[Alert]:
         """The latest alerts, the newest first."""

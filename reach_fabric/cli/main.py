@@ -24,6 +24,7 @@ from reach_fabric.cli.drill import drill
 from reach_fabric.cli.init import init
 from reach_fabric.cli.mcp import mcp
 from reach_fabric.cli.people import people
+from reach_fabric.cli.report import report
 from reach_fabric.cli.review import review
 from reach_fabric.cli.route import route
 from reach_fabric.cli.schema import schema
@@ -67,7 +68,7 @@ def run(
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Start": [init, demo, run, doctor, schema],
     "Tasks": [*sending.COMMANDS, *tasks.COMMANDS],
-    "People": [answer, route],
+    "People": [answer, route, report],
     "Operations": [*operations.COMMANDS, drill, mcp],
 }
 _GROUPS = {
