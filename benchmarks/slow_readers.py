@@ -54,9 +54,7 @@ async def measure(redis_url: str, seconds: float, rounds: int) -> bool:
     ratio = statistics.median(b.rate / a.rate for a, b in zip(alone, beside, strict=True))
     held = (max(memory) - memory[0]) / READERS
     met = ratio >= LEAST_RATIO and held <= MOST_PER_READER
-    print(
-        f"\nHTTP asks beside 0 and {READERS} readers stalled in {EVENTS * EVENT_SIZE / 1e6:g} MB of events"
-    )
+    print(f"\nHTTP asks beside 0 and {READERS} readers stalled in {EVENTS * EVENT_SIZE / 1e6:g} MB of events")
     for label, figure, form in (("/s", "rate", "10,.0f"), ("p99 ms", "p99_ms", "10.1f")):
         medians = (statistics.median(getattr(run, figure) for run in runs) for runs in (alone, beside))
         print(f"  {label:14}{''.join(format(median, form) for median in medians)}")

@@ -10,7 +10,7 @@ import msgspec
 import pydantic_core
 from starlette.responses import Response
 
-from reach_fabric.protocols.errors import ReachError, Rejected, TaskGone, Unconfirmed
+from reach_fabric.protocols.errors import ConfigError, ReachError, Rejected, TaskGone, Unconfirmed
 from reach_fabric.protocols.gateway import Forbidden
 from reach_fabric.protocols.wording import clip
 
@@ -69,6 +69,8 @@ def problem_of(error: Exception) -> tuple[int, Problem]:
             return 403, Problem("forbidden", message)
         case Rejected():
             return _STATUSES.get(error.code, 400), Problem(error.code, message)
+        case ConfigError():
+            return 400, Problem("not_configured", message)
         case TaskGone():
             return 404, Problem("gone", message)
         case Unconfirmed():

@@ -11,7 +11,7 @@ from reach_fabric.adapters.gateway.caller import Caller
 from reach_fabric.adapters.gateway.door import Gateway
 from reach_fabric.adapters.gateway.tokens import Tokens
 from reach_fabric.adapters.serving import hang_up
-from reach_fabric.protocols.errors import Rejected
+from reach_fabric.protocols.errors import ReachError
 
 TRUSTED_FOR = 1.0
 """Seconds after which Redis is asked about a token again, and so how long a revoked one may still work."""
@@ -87,5 +87,5 @@ class Callers:
     async def _recheck(self, hashed: str) -> None:
         self._in_use.set()
         # Nothing is revoked while Redis is down.
-        with suppress(Rejected):
+        with suppress(ReachError):
             await self.look_up(hashed)

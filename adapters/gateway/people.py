@@ -1,7 +1,6 @@
 """The routes of the directory."""
 
 import asyncio
-import codecs
 import re
 import tempfile
 from collections.abc import AsyncIterator
@@ -19,6 +18,7 @@ from reach_fabric.adapters.gateway.schema import returns, takes
 from reach_fabric.adapters.gateway.streams import LineStream
 from reach_fabric.fabric.client.reports import LONGEST_HISTORY, DeliveryReport
 from reach_fabric.fabric.people.client import People
+from reach_fabric.fabric.people.dates import DateOrder
 from reach_fabric.fabric.people.importing import ImportReport
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.gateway import Forbidden
@@ -83,11 +83,14 @@ async def list_people(request: Request, alias: str | None = None) -> Response:
     },
 )
 async def import_people(
-    request: Request, skip_bad: bool = False, check_only: bool = False, encoding: str = "utf-8-sig"
+    request: Request,
+    skip_bad: bool = False,
+    check_only: bool = False,
+    encoding: str = "utf-8-sig",
+    date_order: DateOrder | None = None,
 ) -> Response:
     """Add or update everyone in CSV or JSON Lines. A bad row stops it before anything is written."""
     try:
-        codecs.lookup(encoding)
         "".encode(encoding)
     except (LookupError, ValueError):
         raise Rejected(f"no encoding is called {clip(encoding, 40)!r}") from None
@@ -96,7 +99,7 @@ async def import_people(
         await asyncio.to_thread(path.write_bytes, await request.body())
         try:
             report = await _people(request).import_file(
-                path, skip_bad=skip_bad, check_only=check_only, encoding=encoding
+                path, skip_bad=skip_bad, check_only=check_only, encoding=encoding, date_order=date_order
             )
         except Rejected as error:
             raise Rejected(str(error).replace(str(path), "the body"), error.code) from None

@@ -5,13 +5,21 @@ from dataclasses import dataclass, fields
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Header, Query, Request, Response
+from pydantic import BaseModel
 
 from reach_fabric.adapters.gateway.answers import JSON, JSON_LINES, Changed, json_response
 from reach_fabric.adapters.gateway.batch import LineAnswer, submit_batch
 from reach_fabric.adapters.gateway.door import caller_of, gateway_of
 from reach_fabric.adapters.gateway.schema import returns, takes
 from reach_fabric.adapters.gateway.streams import SSE, EventStream, LineStream
-from reach_fabric.adapters.gateway.submitting import LONGEST_WAIT, Outcome, parse, submit, wait_for
+from reach_fabric.adapters.gateway.submitting import (
+    LONGEST_WAIT,
+    Outcome,
+    idempotency_key,
+    parse,
+    submit,
+    wait_for,
+)
 from reach_fabric.fabric.client.explain import why_waiting
 from reach_fabric.fabric.client.reports import DeliveryReport
 from reach_fabric.fabric.client.search import TaskPage
@@ -37,6 +45,11 @@ _PARAMETERS = [
 class ExplainedStatus(Status):
     why: tuple[str, ...] = ()
     """What it waits for, in sentences."""
+
+
+class Recording(BaseModel, extra="forbid"):
+    event: str
+    value: float | None = None
 
 
 def task_of(request: Request, task_id: str) -> Task[Any]:
@@ -106,6 +119,14 @@ async def get_result(request: Request, task_id: str, wait: Wait = 0) -> Response
 async def cancel_task(request: Request, task_id: str) -> Response:
     """End it and the subtasks bound to it. Nothing changes if it has ended."""
     return json_response(Changed(await task_of(request, task_id).cancel()))
+
+
+@router.post("/{task_id}/record", status_code=204, openapi_extra={"parameters": _PARAMETERS[:1]})
+async def record_event(request: Request, task_id: str, given: Recording) -> Response:
+    """Note in the history what came of it, such as a purchase."""
+    caller, once = caller_of(request), idempotency_key(dict(request.headers.raw))
+    await caller.fabric.record(task_id, given.event, given.value, idempotency_key=once)
+    return Response(status_code=204)
 
 
 @router.get("/{task_id}/tree", responses=returns(TaskTree))

@@ -60,10 +60,9 @@ class Tokens:
 
     async def create_first(self) -> None:
         """Once in an app's life. The file comes first, so that no crash loses the token."""
-        kept = self._kept()
-        if kept is None and await self._store.call("had_token"):
+        if await self._store.call("had_token"):
             return
-        secret = kept or self._keep(_new_secret())
+        secret = self._kept() or self._keep(_new_secret())
         await self._add(secret, await self._grant("operator", ["operator"], (), None, None), first=True)
 
     async def list(self) -> list[Grant]:

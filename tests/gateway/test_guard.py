@@ -1,12 +1,16 @@
 """The rules are tested as a pure function. Requests go only to loopback servers that the test starts."""
 
+import ssl
+
 import pytest
+import trustme
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from reach_fabric import App, Rejected
 from reach_fabric.adapters.http import guard
 from reach_fabric.adapters.http.guard import UrlGuard, UrlRules, parse_url
+from reach_fabric.protocols.channel import SendFailed
 from tests.gateway.support import refusal, running_gateway
 
 PRIVATE = """
@@ -87,6 +91,26 @@ async def test_it_connects_to_the_address_that_it_checked_and_follows_no_redirec
         await urls.request("POST", f"http://{host}/in")
     await urls.aclose()
     assert server.heard == [(host, "/in?a=1", b"news")]
+
+
+async def test_the_certificate_is_held_to_the_urls_host(tmp_path, monkeypatch):
+    async def look_up(host):
+        return ["127.0.0.1"]
+
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("hooks.test", "127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    monkeypatch.setattr(guard, "look_up", look_up)
+    secure, urls = TestServer(web.Application(), host="127.0.0.1"), UrlGuard(["127.0.0.1"])
+    await secure.start_server(ssl=tls)
+    try:
+        assert (await urls.request("POST", f"https://hooks.test:{secure.port}/")).status == 404
+        with pytest.raises(SendFailed, match=r"other\.test"):
+            await urls.request("POST", f"https://other.test:{secure.port}/")
+    finally:
+        await urls.aclose()
+        await secure.close()
 
 
 async def test_a_persons_address_cannot_aim_a_channel(server):

@@ -9,6 +9,8 @@ import httpx
 import pytest
 
 from reach_fabric.adapters.gateway import callers, login
+from reach_fabric.fabric.client.owned import OwnedTask
+from reach_fabric.fabric.client.task import Task
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.gateway import SCOPES
 from tests.gateway.support import lines_of, refusal, send, submitted
@@ -34,11 +36,18 @@ async def test_a_token_sees_only_its_own_tasks(gate, http):
             assert refusal(await other.get(path)) == (404, "gone")
             assert (await one.get(path)).status_code == (await http.get(path)).status_code == 200
         assert refusal(await other.post(f"{task}/cancel")) == (404, "gone")
+        assert refusal(await other.post(f"{task}/record", json={"event": "sale"})) == (404, "gone")
         own = await submitted(other, "count", 1, idempotency_key="same")
         assert [f"/v1/tasks/{found['id']}" for found in (await other.get("/v1/tasks")).json()["tasks"]] == [
             own
         ]
         assert own != task
+
+
+async def test_no_method_of_a_task_skips_the_check_of_its_owner():
+    public = {name for name in vars(Task) if not name.startswith("_")}
+    # `result` goes through `_outcome`.
+    assert public - set(vars(OwnedTask)) == {"result"} and "_outcome" in vars(OwnedTask)
 
 
 async def test_a_key_or_a_conversation_is_the_tokens_own_unless_it_is_shared(gate, http):

@@ -54,6 +54,25 @@ async def test_options_reach_the_task_and_its_status_says_why_it_waits(http):
     assert [task["id"] for task in found["tasks"]] == [status["id"]]
 
 
+@pytest.mark.parametrize("when", ["9999-12-31T23:59:59-23:59", "0001-01-01T00:00:00+23:59"])
+async def test_a_time_at_the_end_of_the_calendar_breaks_no_page(http, when):
+    task = await submitted(http, "echo", deadline=when, delay=when)
+    assert [(await http.get(path)).status_code for path in (task, "/v1/tasks")] == [200, 200]
+    await http.post(f"{task}/cancel")
+
+
+async def test_what_came_of_a_task_is_recorded_once(gate, http):
+    task = await submitted(http, "echo", wait=10)
+    for _ in range(2):
+        answer = await http.post(
+            f"{task}/record", json={"event": "sale", "value": 30}, headers={"idempotency-key": "r"}
+        )
+        assert answer.status_code == 204
+    assert await gate.fabric.history.query("SELECT value FROM history WHERE event = 'sale'") == [
+        {"value": 30}
+    ]
+
+
 async def test_a_broken_traceparent_starts_a_new_trace(http):
     assert (await send(http, "echo", 1, wait=10, headers={"traceparent": "00-zz"})).json()["result"] == 1
 

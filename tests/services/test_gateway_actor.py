@@ -34,7 +34,9 @@ async def test_a_token_a_task_and_its_stream_outlive_the_gateway_and_an_outage(t
         gate = RunningGateway(fabric, port, (tmp_path / "token").read_text().strip())
         async with gate.client() as http:
             task = await submitted(http, "listen", "a", key="k", idempotency_key="first")
-            (listener,) = [c for c in psutil.net_connections() if c.status == "LISTEN" and c.laddr.port == port]
+            (listener,) = [
+                c for c in psutil.net_connections() if c.status == "LISTEN" and c.laddr.port == port
+            ]
             assert listener.laddr.ip == "127.0.0.1"
             with pytest.raises(httpx.TransportError):
                 async with http.stream("GET", f"{task}/events") as stream:
