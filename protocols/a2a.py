@@ -52,7 +52,7 @@ class _Parts(_Model):
 class A2AMessage(_Parts):
     """As a payload, the caller's whole message. As a result, a reply that needs no task."""
 
-    a2a: Literal["message"] = "message"
+    a2a: Literal["message"] = Field(default="message", alias="a2a")
     """Tells it from other JSON once it is stored."""
     message_id: str | None = None
     reference_task_ids: list[str] = []
@@ -61,6 +61,6 @@ class A2AMessage(_Parts):
 class Artifact(_Parts):
     """A result, or one of a list of them, with files or several parts."""
 
-    a2a: Literal["artifact"] = "artifact"
+    a2a: Literal["artifact"] = Field(default="artifact", alias="a2a")
     name: str | None = None
     description: str | None = None

@@ -1,0 +1,3 @@
+from reach_fabric.adapters.a2a import sdk
+
+sdk.load()
