@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack, overload
 
+from reach_fabric.adapters.a2a.agents import errand_agents, remote_agents
 from reach_fabric.adapters.callbacks.service import CALLBACKS
 from reach_fabric.adapters.channels.function import Send, channel_of
 from reach_fabric.adapters.channels.registry import ChannelPlan, plan_channels
@@ -183,6 +184,7 @@ class App:
         loaded = load_config(self.config if config is None else config, read_environment=False)
         outbox = Outbox()
         agents = {**self.agents, **mcp_agents(loaded.mcp, loaded.origin, is_test=True)}
+        agents |= remote_agents(loaded, self.agents, is_test=True)
         plan = self._plan(loaded, stand_ins(agents, replace or {}), outbox.capture(loaded, self._adapters))
         return run_in_process(plan, outbox)
 
@@ -195,6 +197,8 @@ class App:
     ) -> Plan:
         hosted = [
             *agents.values(),
+            *remote_agents(config, self.agents, but=agents).values(),
+            *errand_agents(config),
             *mcp_agents(config.mcp, config.origin, but=agents).values(),
             *(channel_agent(c.name, c.adapter, c.settings) for c in channels.values()),
         ]
