@@ -24,6 +24,7 @@ MOST_ITEMS = 100
 
 _LONGEST_ID = 256
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_UNSEEN = re.compile(r"[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
 _LIST_SEPARATORS = re.compile(r"[,;|\n\uff0c\uff1b\u3001]")
 # IANA has these, without the summer time that most who type them observe.
 _FIXED_ZONES = {"est": "America/New_York", "mst": "America/Denver"}
@@ -70,7 +71,7 @@ def _on_one_line(text: str) -> str:
 
 
 def fold_tag(tag: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", tag).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", _UNSEEN.sub("", tag)).casefold().split())
 
 
 def as_list(items: Any) -> Any:
@@ -107,7 +108,7 @@ class Profile(Section):
     @field_validator("tags")
     @classmethod
     def _fold_tags(cls, tags: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(map(fold_tag, tags)))
+        return tuple(dict.fromkeys(filter(None, map(fold_tag, tags))))
 
     @field_validator("unsubscribed", mode="before")
     @classmethod

@@ -17,6 +17,7 @@ from reach_fabric.fabric.host.context import Context
 from reach_fabric.fabric.host.signals import claim_of, session_of
 from reach_fabric.fabric.routing.route import Route
 from reach_fabric.fabric.store.campaigns import Frozen, Record, Rest, Run
+from reach_fabric.fabric.target import message_codec
 from reach_fabric.protocols.address import AUDIENCE, CAMPAIGNS
 from reach_fabric.protocols.campaigns import CampaignSettings, Counts
 from reach_fabric.protocols.content import Message, Question, parse_message
@@ -79,7 +80,7 @@ class Runner:
                 raise Permanent(str(error)) from None
             rows = await asyncio.to_thread(snapshots.write, files, name, folder / "chosen")
         frozen = Frozen(name, rows, _title(message), round(self._settings.days * 86_400_000))
-        await run.freeze(frozen, with_goal_named(message, record.id).model_dump_json())
+        await run.freeze(frozen, message_codec().dump(with_goal_named(message, record.id), ctx.limits))
 
     async def _work(self, files: Files, run: Run, record: Record) -> tuple[Record, Rest]:
         pause = min(max(2 * (record.pause or 0), _FIRST_PAUSE), _LONGEST_PAUSE)

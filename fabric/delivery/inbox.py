@@ -42,5 +42,7 @@ class InboxChannel(Channel[InboxSettings]):
         lifetime = round(settings.days * _DAY * 1000)
         placing = in_app.Placing(delivery.id, delivery.person, self.name, settings.keep, lifetime)
         claim = attempt.envelope.id, attempt.envelope.run
-        await in_app.put(attempt.session.store, claim, placing, delivery.model_dump_json())
+        await in_app.put(
+            attempt.session.store, claim, placing, delivery.model_dump_json(exclude_defaults=True)
+        )
         return delivery.id

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from msgspec.structs import replace
 
+from reach_fabric.fabric.history.client import rows_of_person
 from reach_fabric.fabric.people.dates import DateOrder
 from reach_fabric.fabric.people.details import Details, Patch, decode_details, heirs_of
 from reach_fabric.fabric.people.editor import Records, addition, edit, patched, write_of
@@ -216,7 +217,8 @@ class People(Lookup):
         record = (await self._directory.records([checked_id(person_id)]))[person_id]
         if not record.revision:
             raise await self._unknown(person_id)
-        return await export_of(self._directory, self._person(person_id, record), record)
+        found = await export_of(self._directory, self._person(person_id, record), record)
+        return found | {"archive": await rows_of_person(self._session, person_id)}
 
     async def erase(self, *person_ids: str) -> int:
         """Delete all that is stored about them, and cancel their open messages.

@@ -16,6 +16,8 @@ _Field = tuple[str, str | None]
 
 _ID = ("id", None)
 _GROUPS = ("addresses", "aliases", "preferences")
+_LISTS = ("tags", "aliases", "preferences", "unsubscribed")
+_QUOTES = ('""', "''", "\u201c\u201d", "\u2018\u2019")
 _FIELDS: dict[str, _Field] = {
     **{name: (name, None) for name in Profile.model_fields},
     **dict.fromkeys(["id", "personid", "userid"], _ID),
@@ -32,6 +34,7 @@ _FIELDS: dict[str, _Field] = {
 }
 # What databases and spreadsheets write for no value. As an address, it would be bound to someone.
 _NO_VALUE = frozenset({"", "-", "\u2013", "\u2014", "n/a", "#n/a", "na", "nan", "null", "none", "\\n"})
+_NO_TIME = frozenset({"never", "nat", "0", "0000-00-00", "0000-00-00 00:00:00"})
 _NO_NAME = frozenset({"", "-", "N/A", "#N/A", "NULL", "\\N"})
 _MATTERS = re.compile(
     r"opt(ed)?(in|out)|subscri|consent|donot|dnc|dnd|suppress|bounce|block|istest|mail|phone|mobile"
@@ -118,8 +121,12 @@ class Columns:
             if _is_blank(field, value):
                 continue
             group, entry = field
-            if group in ("id", "addresses", "aliases"):
+            if group in ("id", "addresses", "aliases", "tags"):
                 value = _without_point(value)
+            if group in _LISTS and isinstance(value, str) and not (group == "aliases" and entry):
+                value = _without_brackets(value)
+                if not value:
+                    continue
             if group == "preferences" and entry is None and not isinstance(value, dict):
                 entry = DEFAULT
             if group == "aliases" and entry:
@@ -150,6 +157,8 @@ class Columns:
 def _is_blank(field: _Field, value: Any) -> bool:
     if not isinstance(value, str):
         return value is None
+    if field[0] == ACTIVE_AT and value.strip().lower() in _NO_TIME:
+        return True
     # Na, Nan and Null are names too.
     return value.strip() in _NO_NAME if field[0] in ("id", "name") else value.strip().lower() in _NO_VALUE
 
@@ -158,6 +167,13 @@ def _without_point(value: Any) -> Any:
     """Data frames write a column of whole numbers as floats once it has a gap."""
     whole = _WHOLE_NUMBER.fullmatch(value) if isinstance(value, str) else None
     return whole[1] if whole else value
+
+
+def _without_brackets(cell: str) -> str:
+    """Exports write a list as `['a', 'b']`, `{a,"b c"}` or `"a","b"`."""
+    inner = cell[1:-1] if cell[:1] + cell[-1:] in ("[]", "{}") and cell[:1] not in cell[1:] else cell
+    items = (item.strip() for item in as_list(inner))
+    return ",".join(item[1:-1] if item[0] + item[-1] in _QUOTES else item for item in items)
 
 
 def _put(fields: dict[str, Any], name: str, value: Any) -> None:

@@ -1,3 +1,4 @@
+import csv
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -72,3 +73,24 @@ async def test_reading_and_writing_count_as_activity_and_being_sent_to_does_not(
     await fabric.inbox.mark_all_read("ann")
     await fabric.reply(fabric.sent[1], "Hello")
     assert {person.id async for person in fabric.people.all() if person.active_at} == {"ann", "bo"}
+
+
+async def test_lists_and_empty_dates_as_exports_write_them(people, tmp_path):
+    cells = [
+        "VIP; Big Spender",
+        "['vip', 'big spender']",
+        '["vip","big spender"]',
+        '{vip,"big spender"}',
+        '"vip","big spender"',
+        "vip\u200b\nbig\u00a0spender,",
+    ]
+    rows = [(f"p{place}", cell, "Never", "[]") for place, cell in enumerate(cells)]
+    rows += [("year", "2024.0", "NaT", "{}"), ("both", "[a], [b]", "0", "")]
+    with (tmp_path / "people.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("id", "tags", "last_active", "unsubscribed"), *rows])
+    await people.import_file(tmp_path / "people.csv")
+    found = {person.id: person async for person in people.all()}
+    assert [found.pop(id).tags for id in ("year", "both")] == [("2024",), ("[a]", "[b]")]
+    assert [(p.tags, p.active_at, p.unsubscribed) for p in found.values()] == [
+        (("vip", "big spender"), None, ())
+    ] * 6

@@ -55,7 +55,7 @@ end
 -- A refusal, unless `address` can take a task with this key.
 function addresses.check(address, key)
   local spec = addresses.spec(address)
-  if not spec or address == ROUTER or address == CAMPAIGNS then
+  if not spec or (schemes[address] or scheme_of(address)) == 'system' then
     return refuse(addresses.is_audience(address) and 'no_channels' or 'unknown', address)
   end
   if schemes[address] == 'audience' then return addresses.check_tags(address) end

@@ -155,7 +155,9 @@ function ops.set_consent(id, entry, reason, agrees, most)
   local record = people.load_even_if_removed(id)
   if not record then return refuse('unknown', 'person:' .. id) end
   if not agrees and intent ~= '*' and #(record.unsubscribed or {}) >= most then return refuse('unsubscribes', most) end
-  return people.set_consent(id, channel, intent, reason, agrees)
+  local changed = people.set_consent(id, channel, intent, reason, agrees)
+  if changed and not agrees then deliveries.unsubscribed(id, channel) end
+  return changed
 end
 
 -- set_suppressed: mark an address as dead or alive. Replies: whether it changed.
