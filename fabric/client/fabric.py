@@ -133,7 +133,7 @@ class Fabric(Sender):
         *,
         idempotency_key: str | None = None,
     ) -> None:
-        """Note what came of a task, even of one long trimmed."""
+        """Note what came of a task, even of one long trimmed. Each call counts, or each key once."""
         await self._require_own(task_id)
         await record(self._session, task_id, event, value, idempotency_key)
 
