@@ -2,6 +2,8 @@
 
 import asyncio
 import contextvars
+import math
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -22,7 +24,9 @@ from reach_fabric.protocols.outcomes import Ended, Permanent, Retry
 from reach_fabric.protocols.wording import clip, suggest
 
 _NEVER_CONNECTED = httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.PoolTimeout
-_NOT_TAKEN = (types.INVALID_PARAMS, types.INVALID_REQUEST, types.METHOD_NOT_FOUND, types.HEADER_MISMATCH)
+_NOT_TAKEN = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND, types.HEADER_MISMATCH)
+_FREE_NOTES = 200
+"""After this many of one call, one a second is kept."""
 
 
 class CallFailed(Exception):
@@ -64,33 +68,24 @@ class Caller:
         try:
             result = await asyncio.create_task(self._send(ctx, client, call), context=apart)
         except Exception as error:
-            raise self._verdict(error, call, is_idempotent) from None
+            raise self._verdict(error, call, is_idempotent, ctx.attempt) from None
         if result.is_error:
             said = _text_of(result) or "it gave no reason"
             raise Permanent(f"the tool {call.tool} failed: {self._secrets.hide(said)}")
         return _value_of(result)
 
     async def _send(self, ctx: Context, client: Client, call: ToolCall) -> types.CallToolResult:
-        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
-            fraction = min(progress / total, 1) if total and 0 <= progress < 2**53 and total > 0 else None
-            text = (
-                self._secrets.hide(message)
-                if message
-                else f"{progress:g}" + (f" of {total:g}" if total else "")
-            )
-            # A note that comes after the task's end is dropped.
-            with suppress(asyncio.CancelledError):
-                ctx.progress(text, fraction=fraction)
-
         # With no span of our own, the caller's trace still goes on.
         parent, _, state = (ctx._attempt.envelope.trace or "").partition(" ")
         meta: Any = {}
         if parent and not trace.get_current_span().get_span_context().is_valid:
             meta = {"traceparent": parent, **({"tracestate": state} if state else {})}
         async with asyncio.timeout(self._server.timeout):
-            return await client.call_tool(call.tool, call.arguments, progress_callback=on_progress, meta=meta)
+            return await client.call_tool(
+                call.tool, call.arguments, progress_callback=_Notes(ctx, self._secrets).add, meta=meta
+            )
 
-    def _verdict(self, error: Exception, call: ToolCall, is_idempotent: bool) -> Exception:
+    def _verdict(self, error: Exception, call: ToolCall, is_idempotent: bool, attempt: int) -> Exception:
         self._connection.check_now()
         why, cause = self._connection.explain(error), error.__cause__
         if isinstance(error, TimeoutError):
@@ -106,7 +101,28 @@ class Caller:
                 return CallFailed(f"the server refused our credentials: {why}")
         if isinstance(error, MCPError) and error.code in _NOT_TAKEN:
             return Permanent(f"the server refused the call of {call.tool}: {why}")
-        return CallFailed(f"{call.tool}: {why}") if is_idempotent else _in_doubt(call, why)
+        if not is_idempotent:
+            return _in_doubt(call, why)
+        # Failures in an outage spend no attempt, but this call may be what brings the server down.
+        return (Permanent if attempt > self._server.attempts else CallFailed)(f"{call.tool}: {why}")
+
+
+class _Notes:
+    """A server's progress as its task's. Each note is stored, so a flood is thinned out."""
+
+    def __init__(self, ctx: Context, secrets: Secrets) -> None:
+        self._ctx, self._secrets = ctx, secrets
+        self._count, self._noted_at = 0, 0.0
+
+    async def add(self, progress: float, total: float | None, message: str | None) -> None:
+        if self._count >= _FREE_NOTES and time.monotonic() < self._noted_at + 1:
+            return
+        self._count, self._noted_at = self._count + 1, time.monotonic()
+        fraction = min(progress / total, 1) if total and total > 0 and 0 <= progress < math.inf else None
+        figures = f"{progress:g} of {total:g}" if total else f"{progress:g}"
+        # A note that comes after the task's end is dropped.
+        with suppress(asyncio.CancelledError):
+            self._ctx.progress(self._secrets.hide(message) if message else figures, fraction=fraction)
 
 
 def _in_doubt(call: ToolCall, why: str) -> Ended:

@@ -1,4 +1,4 @@
-"""The tools that we serve: one for each agent, one to ask a person, and two for tasks that outlast a call."""
+"""The tools that we serve: one for each agent, one to ask a person, and three for longer tasks."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from mcp import types
 from pydantic import Field
 
+from reach_fabric.adapters.mcp.standing import output_schema
 from reach_fabric.fabric.client.tools import (
     Description,
     Parameters,
@@ -22,7 +23,7 @@ from reach_fabric.protocols.codec import Terse
 from reach_fabric.protocols.content import Answer
 from reach_fabric.protocols.errors import Rejected
 
-ASK_PERSON, TASK_RESULT, CANCEL_TASK = "ask_person", "task_result", "cancel_task"
+ASK_PERSON, TASK_RESULT, ANSWER_TASK, CANCEL_TASK = "ask_person", "task_result", "answer_task", "cancel_task"
 _FRESH_FOR = 1
 _DAY = 86400
 
@@ -56,23 +57,19 @@ class TaskResult(Terse):
     wait: float | None = Field(default=None, ge=0, description="The most seconds to wait. 0 only looks.")
 
 
+class AnswerTask(Terse):
+    """Answer the question of a task whose state is "input_required", and wait for its result. If the answer
+    is your user's to give, ask them first."""
+
+    task_id: Words
+    question_id: int = Field(ge=1)
+    answer: Any = Field(description="Text, one of the choices, or a value that fits the question's schema.")
+
+
 class CancelTask(Terse):
     """Stop a pending task and all its subtasks, and withdraw their questions."""
 
     task_id: Words
-
-
-def _output_schema(result: dict[str, Any]) -> dict[str, Any]:
-    """References are to the top of a schema, so the definitions move there."""
-    properties = {
-        "task_id": {"type": "string"},
-        "state": {"enum": ["done", "pending", "failed", "cancelled"]},
-        "result": {name: value for name, value in result.items() if name != "$defs"},
-        "repeat": {"type": "boolean", "description": "An identical earlier call started this task."},
-        "waiting": {"type": "array", "items": {"type": "string"}},
-    }
-    definitions = {"$defs": result["$defs"]} if "$defs" in result else {}
-    return {"type": "object", "properties": properties, "required": ["task_id", "state"], **definitions}
 
 
 def _own_tool(name: str, arguments: type[Terse], result: dict[str, Any], **hints: Any) -> types.Tool:
@@ -81,7 +78,7 @@ def _own_tool(name: str, arguments: type[Terse], result: dict[str, Any], **hints
         name=name,
         description=" ".join(schema.pop("description").split()),
         input_schema=schema,
-        output_schema=_output_schema(result),
+        output_schema=output_schema(result),
         annotations=types.ToolAnnotations(**hints),
     )
 
@@ -92,6 +89,7 @@ OWN_TOOLS = {
     for tool in (
         _own_tool(ASK_PERSON, AskPerson, Answer.model_json_schema(), destructive_hint=False),
         _own_tool(TASK_RESULT, TaskResult, {}, read_only_hint=True, open_world_hint=False),
+        _own_tool(ANSWER_TASK, AnswerTask, {}),
         _own_tool(CANCEL_TASK, CancelTask, {}, idempotent_hint=True, open_world_hint=False),
     )
 }
@@ -105,11 +103,10 @@ class AgentTool:
             name=f"{described.name}_agent" if described.name in OWN_TOOLS else described.name,
             description=described.description or None,
             input_schema=described.parameters,
-            output_schema=_output_schema(self._result),
+            output_schema=output_schema(self._result),
         )
 
     def fits(self, result: Any) -> bool:
-        """A client drops a result that breaks the listed schema, as one from an earlier version may."""
         return not self._result or bool(self._validator.is_valid(result))
 
     @cached_property
@@ -130,9 +127,7 @@ class Catalog:
         """The same object for as long as nothing has changed."""
         now = self._session.loop.time()
         if fresh or now - self._read_at > _FRESH_FOR:
-            stored = sorted(await deployed_tools(self._session.store))
-            # Remote servers' lists come and go, and are not served.
-            stored, self._read_at = [entry for entry in stored if entry.startswith("{")], now
+            stored, self._read_at = sorted(await deployed_tools(self._session.store)), now
             if stored != self._stored:
                 tools = [AgentTool(one) for one in descriptions(stored) if not is_for_people(one.address)]
                 self._stored, self._tools = stored, {tool.listed.name: tool for tool in tools}

@@ -12,11 +12,12 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from opentelemetry import context as otel_context
 from opentelemetry import trace
 
-from reach_fabric.adapters.mcp.secrets import Secrets, hidden_from_library_logs
+from reach_fabric.adapters.mcp.secrets import Secrets, hidden_from_library_logs, hidden_from_library_spans
 from reach_fabric.adapters.mcp.transports import CONNECT_TIMEOUT, HttpStatus, over_http, over_stdio
-from reach_fabric.fabric.client.tools import RemoteDescription, tool_name
+from reach_fabric.fabric.client.tools import Listing, RemoteDescription, tool_name
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.store.tools import offer_tools
+from reach_fabric.protocols.errors import ReachError
 from reach_fabric.protocols.identity import random_id
 from reach_fabric.protocols.mcp import McpServer
 from reach_fabric.protocols.wording import clip, inert
@@ -93,6 +94,7 @@ class Connection:
             transport = over_http(server, server.url.get_secret_value(), 3 * self._session.limits.payload)
         else:
             transport = over_stdio(server, self._on_line, self.check_now)
+        transport = hidden_from_library_spans(transport, self._secrets)
         client = Client(transport, message_handler=self._on_message, cache=None, validate_tool_results=False)
         async with asyncio.timeout(2 * CONNECT_TIMEOUT if server.url else _START_TIMEOUT) as starting, client:
             starting.reschedule(None)
@@ -160,7 +162,7 @@ class Connection:
     async def _report_up(self, client: Client, tools: dict[str, types.Tool]) -> None:
         is_news = self.client is None or tools != self.tools
         if is_news:
-            offered = msgspec.json.encode([self._describe(tool) for tool in tools.values()])
+            offered = msgspec.json.encode(Listing([self._describe(tool) for tool in tools.values()]))
             if len(offered) > LARGEST_LIST:
                 raise ValueError("its list of tools is over 4 MiB. Name those you need under `tools`.")
             if self.client is None and self.was_tried.is_set():
@@ -175,7 +177,9 @@ class Connection:
             said = f". It last wrote: {self._last_line}" if self._last_line else ""
             logger.warning("%s is down: %s%s", self._address, inert(trouble), said)
         self.trouble = trouble
-        await offer_tools(self._session.store, self._address, None)
+        # The next try reports it again.
+        with suppress(ReachError):
+            await offer_tools(self._session.store, self._address, None)
         self.was_tried.set()
 
 

@@ -2,8 +2,9 @@
 
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from typing import Any, Self
 
 from pydantic import SecretStr
 
@@ -53,3 +54,34 @@ def hidden_from_library_logs(secrets: Secrets) -> Iterator[None]:
     finally:
         for log in logs:
             log.removeFilter(hide)
+
+
+@asynccontextmanager
+async def hidden_from_library_spans(
+    transport: AbstractAsyncContextManager[Any], secrets: Secrets
+) -> AsyncIterator[Any]:
+    """They quote the server's errors, which may echo a key."""
+    async with transport as (reading, writing):
+        yield _HiddenErrors(reading, secrets), writing
+
+
+class _HiddenErrors:
+    """A transport's stream of incoming messages."""
+
+    def __init__(self, stream: Any, secrets: Secrets) -> None:
+        self._stream, self._secrets = stream, secrets
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stream.aclose()
+
+    async def __aiter__(self) -> AsyncIterator[Any]:
+        async for item in self._stream:
+            if error := getattr(getattr(item, "message", None), "error", None):
+                error.message = self._secrets.hide(error.message)
+            yield item

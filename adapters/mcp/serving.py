@@ -4,22 +4,27 @@ import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+import pydantic_core
 from mcp import MCPError, types
 from pydantic import ValidationError
 
 from reach_fabric.adapters.mcp.catalog import (
+    ANSWER_TASK,
     ASK_PERSON,
     CANCEL_TASK,
     OWN_TOOLS,
     TASK_RESULT,
+    AnswerTask,
     AskPerson,
     CancelTask,
     Catalog,
     TaskResult,
 )
-from reach_fabric.adapters.mcp.following import Report, Standing, follow
+from reach_fabric.adapters.mcp.following import Report, follow
+from reach_fabric.adapters.mcp.standing import Standing, tool_result
+from reach_fabric.fabric.client.asked import answer_question
 from reach_fabric.fabric.client.fabric import Fabric
 from reach_fabric.fabric.client.sender import Request
 from reach_fabric.fabric.session import Session
@@ -35,6 +40,9 @@ KEY, IDEMPOTENCY_KEY = "reach-fabric/key", "reach-fabric/idempotency-key"
 REPEAT_WITHIN = 1.0
 """Seconds between a call's cancellation and its task's, in which a repeat or our own end saves the task."""
 _HOLD_SLACK = 30
+_LARGE = 2**15
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -83,6 +91,8 @@ class Desk:
             if call.name == TASK_RESULT:
                 asked = TaskResult.model_validate(call.arguments)
                 return (await self._collect(call, asked.task_id, asked.wait)).as_result()
+            if call.name == ANSWER_TASK:
+                return (await self._answer(call, AnswerTask.model_validate(call.arguments))).as_result()
             if call.name == CANCEL_TASK:
                 return await self._cancel(call, CancelTask.model_validate(call.arguments).task_id)
             if call.name == ASK_PERSON and call.guest.may_ask_people:
@@ -94,7 +104,7 @@ class Desk:
             why = "the store did not answer. Repeat this very call, which will not be done twice."
         except ReachError as error:
             why = str(error)
-        return types.CallToolResult(content=[types.TextContent(text=why)], is_error=True)
+        return tool_result(why, is_error=True)
 
     async def _ask_agent(self, call: Call) -> types.CallToolResult:
         guest, name = call.guest, call.name
@@ -106,9 +116,12 @@ class Desk:
             "key": call.meta.get(KEY, guest.key if tool.keyed else None),
             "idempotency_key": call.meta.get(IDEMPOTENCY_KEY),
         }
-        request = guest.fabric._request(tool.address, tool.parameters.payload(call.arguments), options)
+        request = guest.fabric._request(
+            tool.address, await _checked(tool.parameters.payload, call.arguments), options
+        )
         standing = await self._run(call, request, is_question=False)
-        return standing.as_result(fits=standing.state != "done" or tool.fits(standing.result))
+        standing.fits = standing.state != "done" or await _checked(tool.fits, standing.result)
+        return standing.as_result()
 
     async def _ask_person(self, call: Call, asked: AskPerson) -> types.CallToolResult:
         if not call.guest.may_send_to(address := PERSON + asked.person.removeprefix(PERSON)):
@@ -141,7 +154,7 @@ class Desk:
             is_cut_off = True
             raise
         finally:
-            handed = standing is not None and standing.state != "pending" and not is_cut_off
+            handed = standing is not None and standing.has_ended and not is_cut_off
             self._calls.close(envelope.id, handed=handed)
             # Whoever names a request means to come back for it.
             if is_cut_off and not (is_question or request.idempotency_key or self._is_closed):
@@ -157,18 +170,26 @@ class Desk:
     async def _collect(self, call: Call, task_id: str, wait: float | None) -> Standing:
         seconds = call.guest.wait if wait is None else min(wait, call.guest.wait)
         standing = await follow(call.guest.fabric.task(task_id), seconds, call.stop, call.report)
-        if standing.state != "pending":
+        if standing.has_ended:
             self._calls.close(task_id, handed=True)
         return standing
+
+    async def _answer(self, call: Call, given: AnswerTask) -> Standing:
+        fabric = call.guest.fabric
+        # Another's task is not found.
+        await fabric.task(given.task_id).status()
+        await answer_question(fabric._session, given.task_id, given.answer, given.question_id)
+        return await self._collect(call, given.task_id, None)
 
     async def _cancel(self, call: Call, task_id: str) -> types.CallToolResult:
         if not await call.guest.fabric.task(task_id).cancel():
             standing = await self._collect(call, task_id, 0)
             if standing.state != "cancelled":
-                ended = standing.as_result()
-                ended.content.insert(0, types.TextContent(text="It had already ended, as follows."))
-                return ended
-        return types.CallToolResult(
-            content=[types.TextContent(text="The task is cancelled.")],
-            structured_content={"task_id": task_id, "state": "cancelled"},
-        )
+                return standing.as_result("The task had already ended, so nothing was cancelled.")
+        return tool_result("The task is cancelled.", structured={"task_id": task_id, "state": "cancelled"})
+
+
+async def _checked(check: Callable[[Any], T], value: Any) -> T:
+    """Checking a large value against a JSON Schema takes seconds, for which no other caller should wait."""
+    is_large = len(pydantic_core.to_json(value)) > _LARGE
+    return await asyncio.to_thread(check, value) if is_large else check(value)

@@ -36,20 +36,26 @@ class Description(msgspec.Struct):
 
 
 class RemoteDescription(Description):
-    """One of the tools that a server lists. The registry stores them as a list under its address."""
+    """One of the tools that a server lists."""
 
     remote: str = ""
     """Its name there."""
 
 
-_read_entry = msgspec.json.Decoder(Description | list[RemoteDescription]).decode
+class Listing(msgspec.Struct):
+    """What the registry stores under a server's address, in place of a `Description`."""
+
+    tools: list[RemoteDescription] | None = None
 
 
 def descriptions(stored: Iterable[str]) -> list[Description]:
     """The app's own keep their names, and a remote tool whose name is taken gets a longer one."""
-    entries = [_read_entry(json) for json in stored]
-    own = [entry for entry in entries if isinstance(entry, Description)]
-    remote = [tool for entry in entries if isinstance(entry, list) for tool in entry]
+    own, remote = list[Description](), list[RemoteDescription]()
+    for json in stored:
+        if (listed := msgspec.json.decode(json, type=Listing).tools) is None:
+            own.append(msgspec.json.decode(json, type=Description))
+        else:
+            remote += listed
     uses = Counter(tool.name for tool in [*own, *remote])
     for tool in remote:
         if uses[tool.name] > 1:
@@ -130,6 +136,8 @@ class Parameters:
     def _problem_with(self, given: Any) -> Any:
         try:
             return next(self._validator.iter_errors(given), None)
+        except RecursionError:
+            raise Rejected(f"the arguments for {self._described.name} nest too deeply") from None
         except Exception:
             # The server checks them too, and its schema may be in a dialect that only it can read.
             if isinstance(self._described, RemoteDescription):

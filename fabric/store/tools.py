@@ -4,7 +4,7 @@ from reach_fabric.fabric.store.store import Store
 
 
 async def deployed_tools(store: Store) -> list[str]:
-    """The descriptions of all that is deployed, up or not."""
+    """The descriptions of the agents and channels, up or not."""
     return list(await store.call("deployed_tools"))
 
 

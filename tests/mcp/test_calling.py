@@ -14,7 +14,7 @@ from starlette.responses import Response
 from reach_fabric import App, ConfigError, Rejected
 from reach_fabric.fabric.store.server import ask_once
 from reach_fabric.protocols.mcp import ToolCall
-from tests.mcp.support import WORKSHOP, let_go, lines, served
+from tests.mcp.support import PEOPLE, WORKSHOP, let_go, lines, served
 from tests.mcp.workshop import make_workshop
 from tests.support import events_of, failure_of, until, until_state
 from tests.system.processes import is_running
@@ -60,7 +60,7 @@ async def test_a_servers_tools_join_the_registry_and_run_as_tasks_with_progress(
         async with app.test() as fabric:
             tools = (await fabric.tools()).only(SHOP)
             weather = tools["mcp_shop_weather"]
-            assert (len(tools), weather.description) == (8, "Today's weather in a city.")
+            assert (len(tools), weather.description) == (10, "Today's weather in a city.")
             assert weather.anthropic()["input_schema"]["required"] == ["city"]
             task = await fabric.submit(planner, "Oslo")
             assert await task.result() == 21.5
@@ -168,6 +168,16 @@ async def test_tools_leave_while_their_server_is_down_and_its_tasks_wait_or_hand
         assert lines(log) == ["charge"] * 2
 
 
+async def test_a_person_can_stand_in_for_a_tool_that_fails(log):
+    async with served(make_workshop(log)) as front:
+        config = {"mcp": {"shop": {"url": front.url, "handoff": "person:editor"}}, "people": PEOPLE}
+        async with App("test", config={**config, "policy": {"quiet_hours": False}}).test() as fabric:
+            task = await fabric.submit(SHOP, {"tool": "weather", "arguments": {"city": "Atlantis"}})
+            [sent] = await until(lambda: fabric.sent)
+            assert await fabric.reply(sent, "wet") == "answered"
+            assert await task.result() == "wet"
+
+
 async def test_a_call_that_finds_the_server_gone_before_any_check_spends_no_attempt(log):
     let_go(log)
     serving = served(make_workshop(log), legacy=True)
@@ -247,6 +257,9 @@ async def test_a_program_gets_only_its_own_secrets_is_restarted_and_ends_with_th
         stored = await stored_bytes(fabric)
         assert b"the key ***" in stored
         assert b"sk-live" not in stored + caplog.text.encode()
+
+        chatter = await fabric.submit(SHOP, {"tool": "chatter"})
+        assert 200 < len(await events_of(chatter)) < 300
 
         await tools["mcp_shop_learn"](name="juggle")
         await listed(fabric, "mcp_shop_juggle")

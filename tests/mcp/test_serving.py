@@ -8,8 +8,8 @@ from mcp import MCPError
 from opentelemetry import trace
 from pydantic import BaseModel, Field
 
-from reach_fabric import Permanent, Question
-from reach_fabric.adapters.mcp import serving
+from reach_fabric import App, Permanent, Question
+from reach_fabric.adapters.mcp import catalog, serving
 from reach_fabric.fabric.store.server import ask_once
 from tests.gateway.support import running_gateway
 from tests.mcp.support import PEOPLE, http_client, stdio_client, text_of
@@ -17,6 +17,7 @@ from tests.support import forever, make_app, until, until_state
 from tests.system.processes import REACH, finished
 
 ERAS = pytest.mark.parametrize("mode", ["auto", "legacy"])
+FOR_TASKS = ["task_result", "answer_task", "cancel_task"]
 PUBLISH = {"person": "editor", "question": "Publish?", "choices": ["yes", "no"]}
 
 
@@ -66,6 +67,11 @@ def newsroom():
         return (await ctx.ask("person:editor", Question(draft, choices=["yes", "no"]))).choice
 
     @app.agent
+    async def book(ctx, _: None) -> list:
+        city = await ctx.ask_caller(Question("Where?", choices=["Oslo", "Bern"]))
+        return [city.choice, (await ctx.ask_caller(Question("How many nights?", schema=int))).value]
+
+    @app.agent
     async def task_result(ctx, _: None) -> Lopsided:
         return Lopsided(n=1)
 
@@ -94,8 +100,8 @@ async def remembered(fabric):
 async def test_agents_are_tools_with_progress_structured_results_and_clear_errors(mode):
     async with running_gateway(newsroom()) as gate, http_client(gate.url, gate.operator, mode=mode) as client:
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
-        agents = {"outline", "counter", "slow", "approve", "task_result_agent"}
-        assert tools.keys() == {*agents, "ask_person", "task_result", "cancel_task"}
+        agents = {"outline", "counter", "slow", "approve", "book", "task_result_agent"}
+        assert tools.keys() == {*agents, "ask_person", *FOR_TASKS}
         assert tools["outline"].description == "Outline a story."
         notes = []
 
@@ -143,7 +149,7 @@ async def test_a_token_sees_only_its_own_tools_tasks_and_state():
         narrow, other = await gate.token("narrow", to=["counter"]), await gate.token("other")
         async with http_client(gate.url, narrow) as client, http_client(gate.url, other) as second:
             names = [tool.name for tool in (await client.list_tools()).tools]
-            assert names == ["counter", "task_result", "cancel_task"]
+            assert names == ["counter", *FOR_TASKS]
             for name, arguments in [("outline", {"name": "x"}), ("ask_person", PUBLISH)]:
                 with pytest.raises(MCPError, match="no tool is called"):
                     await client.call_tool(name, arguments)
@@ -267,6 +273,42 @@ async def test_an_agent_that_has_asked_a_person_outlives_its_call_and_is_not_run
         assert found == {"task_id": kept, "state": "done", "result": "no", "repeat": True}
 
 
+async def test_an_agents_question_to_its_caller_is_answered_once_and_only_by_that_caller():
+    async with running_gateway(newsroom()) as gate:
+        mine, other = await gate.token("mine"), await gate.token("other")
+        async with http_client(gate.url, mine) as client, http_client(gate.url, other) as stranger:
+            asked = (await client.call_tool("book")).structured_content
+            assert (asked["state"], asked["question"]["choices"]) == ("input_required", ["Oslo", "Bern"])
+            first = {"task_id": asked["task_id"], "question_id": asked["question"]["id"], "answer": "oslo"}
+            assert "is not stored" in text_of(await stranger.call_tool("answer_task", first))
+            assert "must be one of" in text_of(
+                await client.call_tool("answer_task", {**first, "answer": "Rome"})
+            )
+            question = (await client.call_tool("answer_task", first)).structured_content["question"]
+            assert (question["text"], question["schema"]) == ("How many nights?", {"type": "integer"})
+            assert "no longer open" in text_of(await client.call_tool("answer_task", {**first, "answer": 9}))
+            done = await client.call_tool(
+                "answer_task", {**first, "question_id": question["id"], "answer": 2}
+            )
+            assert done.structured_content["result"] == ["Oslo", 2]
+
+
+async def test_a_client_hears_of_a_deploy_and_can_call_an_agent_that_is_not_up_yet(monkeypatch):
+    monkeypatch.setattr(catalog, "_FRESH_FOR", 0.01)
+    later = App("test", config={"durability": "relaxed"})
+
+    @later.agent
+    async def translate(ctx, words: list[str]) -> str: ...
+
+    async with running_gateway(make_app()) as gate, http_client(gate.url, gate.operator, "?wait=0") as client:
+        async with client.listen(tools_list_changed=True) as changes:
+            await client.list_tools()
+            await later.plan().register(gate.fabric._session)
+            await anext(changes)
+        waiting = await client.call_tool("translate", {"words": ["word"] * 10_000})
+        assert "It waits for an actor of translate" in text_of(waiting)
+
+
 async def test_a_gateway_that_stops_tells_each_waiting_call_its_task():
     app = newsroom()
     running = running_gateway(app)
@@ -291,7 +333,7 @@ async def test_the_command_serves_a_running_app_and_its_end_cancels_nothing():
             fabric, "--only", "s*", "--only", "counter", "--key", "desk", mode="legacy"
         ) as client:
             names = {tool.name for tool in (await client.list_tools()).tools}
-            assert names == {"slow", "counter", "task_result", "cancel_task"}
+            assert names == {"slow", "counter", *FOR_TASKS}
             assert text_of(await client.call_tool("counter", {"amount": 2})) == "2"
             assert await fabric.state("counter", "desk") == {"total": 2}
             cancelled = await cut_off(client.call_tool("slow", {"text": "never"}), app.started.get())

@@ -5,9 +5,10 @@ import os
 import sys
 from pathlib import Path
 
+from mcp import MCPError
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.types import INVALID_PARAMS, ToolAnnotations
 from pydantic import BaseModel
 
 
@@ -71,6 +72,15 @@ def make_workshop(log: Path) -> MCPServer:
     def blab() -> None:
         print(f"my key is {os.environ['KEY']}", file=sys.stderr, flush=True)
         raise ToolError(f"the key {os.environ['KEY']} is wrong")
+
+    @server.tool()
+    def scold() -> None:
+        raise MCPError(INVALID_PARAMS, f"the key {os.environ['KEY']} is wrong")
+
+    @server.tool()
+    async def chatter(ctx: Context) -> None:
+        for number in range(400):
+            await ctx.report_progress(number)
 
     return server
 

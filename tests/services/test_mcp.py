@@ -141,7 +141,8 @@ async def test_we_drive_an_official_server_on_both_transports_across_deaths(
             assert "not known whether the tool charge took effect" in str(await failure_of(charge.result()))
             assert lines(log).count("charge") == 1
         await until(lambda: not is_running(program))
-        assert "the key *** is wrong" in str(await failure_of(fabric.ask(planner, "mcp_local_blab")))
+        for tool in ("mcp_local_blab", "mcp_local_scold"):
+            assert "the key *** is wrong" in str(await failure_of(fabric.ask(planner, tool)))
 
         web.kill()
         await until(lambda: has_tool("mcp_web_charge", present=False))
@@ -158,4 +159,5 @@ async def test_we_drive_an_official_server_on_both_transports_across_deaths(
     assert sent.trace_id == f"{0xABC:032x}"
     assert "planner: execute_tool mcp_web_whereabouts" in lineage(sent, spans)
     assert not [span for span in spans if "tools/list" in span.name]
+    assert "*** is wrong" in next(span.error for span in spans if span.name == "MCP send tools/call scold")
     assert "sk-live" not in repr(spans)

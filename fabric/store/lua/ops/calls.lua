@@ -89,6 +89,10 @@ function ops.close_call(id, handed)
   else
     entry.holder, entry.handed = nil, entry.handed or handed and now or nil
     call('HSET', key, id, encode(entry))
+    if entry.handed then
+      call('PEXPIRE', prefix .. 'called:' .. id, 2 * ANSWER_REPEATS_FOR)
+      if call('HLEN', key) == 1 then call('PEXPIRE', key, 2 * ANSWER_REPEATS_FOR) end
+    end
   end
   return 0
 end

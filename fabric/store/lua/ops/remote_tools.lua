@@ -1,6 +1,6 @@
 -- The tools of a server outside, whose agent's hosts watch it and call it.
 
--- offer_tools: whether the caller reaches its server and, if so, the JSON list of its tools.
+-- offer_tools: whether the caller reaches its server and, if so, the listing of its tools.
 -- While no host of the queue reaches it, its breaker is open and it has no tools. Replies: 0.
 function ops.offer_tools(address, is_reached, tools)
   local queue = edit_queue(address)
@@ -22,9 +22,13 @@ function ops.offer_tools(address, is_reached, tools)
   return 0
 end
 
--- deployed_tools: the descriptions of all that is deployed, up or not.
+-- deployed_tools: the descriptions of the agents and channels, up or not, without any server's listing.
 function queries.deployed_tools()
-  return call('HVALS', prefix .. 'tools')
+  local found = {}
+  for _, address in ipairs(call('HKEYS', prefix .. 'tools')) do
+    if string.sub(address, 1, 4) ~= 'mcp:' then found[#found + 1] = call('HGET', prefix .. 'tools', address) end
+  end
+  return found
 end
 
 -- begin_effect: the task is about to do what must not be done twice. A replay starts afresh.
