@@ -1,0 +1,1 @@
+"""The web console: pages that the gateway serves to operators."""
