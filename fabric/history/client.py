@@ -12,10 +12,9 @@ from reach_fabric.fabric.history.archive import Archive, fetch_dicts
 from reach_fabric.fabric.history.files import files_of
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.store.archive import archive_status, ask_for_flush, progress_of
-from reach_fabric.fabric.store.refusals import OverBudget
 from reach_fabric.protocols.errors import ConfigError, ReachError, Rejected
 from reach_fabric.protocols.history import ArchiveStatus
-from reach_fabric.protocols.identity import derived_id
+from reach_fabric.protocols.identity import derived_id, random_id
 from reach_fabric.protocols.options import check_text
 from reach_fabric.protocols.wording import clip
 
@@ -71,7 +70,7 @@ class History:
     ) -> T:
         """Run `reader` in a thread, on the files of these days in UTC. It may be run more than once."""
         _require_history(self._session)
-        return await _read(self._session, reader, _day("since", since), _day("until", until))
+        return await read_files(self._session, reader, _day("since", since), _day("until", until))
 
     async def query(
         self,
@@ -96,7 +95,7 @@ def _day(name: str, given: date | None) -> date | None:
     return given
 
 
-async def _read(
+async def read_files(
     session: Session,
     reader: Callable[["DuckDBPyConnection"], T],
     since: date | None = None,
@@ -120,7 +119,7 @@ async def rows_of_person(session: Session, person_id: str) -> list[dict[str, Any
         return []
     query = "SELECT * EXCLUDE (day) FROM history WHERE person = ? ORDER BY time"
     try:
-        rows = await _read(session, lambda db: fetch_dicts(db, query, [person_id]))
+        rows = await read_files(session, lambda db: fetch_dicts(db, query, [person_id]))
     except ConfigError as error:
         return [{"not_exported": str(error)}]
     return [{name: _plain(value) for name, value in row.items() if value is not None} for row in rows]
@@ -128,19 +127,6 @@ async def rows_of_person(session: Session, person_id: str) -> list[dict[str, Any
 
 def _plain(value: object) -> object:
     return f"{value.isoformat()}Z" if isinstance(value, datetime) else value
-
-
-async def rows_of_tree(session: Session, task_id: str) -> list[dict[str, Any]]:
-    """Those of the whole tree that a task belongs to, the oldest first."""
-
-    def fetch(db: "DuckDBPyConnection") -> list[dict[str, Any]]:
-        found = db.execute(
-            "SELECT root_id FROM history WHERE task_id = ? AND root_id NOT NULL LIMIT 1", [task_id]
-        )
-        root = found.fetchone()
-        return fetch_dicts(db, "FROM history WHERE root_id = ? ORDER BY time", list(root)) if root else []
-
-    return await _read(session, fetch) if (await progress_of(session.store)).series else []
 
 
 async def record(
@@ -154,16 +140,13 @@ async def record(
     ):
         raise Rejected(f"an event's name is one line of 1 to {_LONGEST_EVENT} characters, such as 'purchase'")
     event, amount = event.strip(), None if value is None else _amount(value)
+    record_id = random_id()
     if idempotency_key is not None:
-        check_text("idempotency_key", idempotency_key, session.limits)
-    record_id = derived_id(event, idempotency_key, None if idempotency_key else repr(amount))[:16]
+        record_id = derived_id(task_id, event, check_text("idempotency_key", idempotency_key, session.limits))
     operation = "record", task_id, event, False if amount is None else amount, record_id
 
     async def store() -> None:
-        try:
-            await session.store.confirmed(await session.store.link.call(operation), task_id, store)
-        except OverBudget as error:
-            raise Rejected(str(error)) from None
+        await session.store.confirmed(await session.store.link.call(operation), task_id, store)
 
     await store()
 

@@ -4,8 +4,10 @@
 -- The state: `series` and `batch` name the next files; `place` trees at the head of `finished` are archived, of which
 -- `last` is the last; `entries` and `rows` are totals; `open` is the batch that is fixed; `holder` may write
 -- until `expires`; `asked` and `served` number the flushes; `announced`, how far listeners have heard of late events.
+--
+--   recorded:ID    a record that was taken, for as long as tasks are kept; after that, the files tell
 
-local MOST_RECORDED = 1000
+local DAY = 86400000
 local RECORDED_AS = {opened = 'opened', clicked = 'clicked', replied = 'replied', resolved = 'resolved'}
 
 -- archive_progress: Replies: a table in the form of Progress.
@@ -153,16 +155,13 @@ end
 -- record: note what came of a task, once for each `record_id`. Replies: 0 | a refusal.
 function ops.record(id, name, value, record_id)
   if memory.is_over(memory.REFUSE_SUBTASKS, 0) then return memory.refusal() end
+  if not call('SET', prefix .. 'recorded:' .. record_id, '', 'NX', 'PX', math.max(settings.retention, DAY)) then return 0 end
+  memory.count(0)
   local task = load_task(id)
   if not task then
     archive.note_late({id = id, event = name, value = value or nil, record = record_id})
     return 0
   end
-  if people.place_of(task.recorded, record_id) then return 0 end
-  task.recorded = task.recorded or {}
-  if #task.recorded >= MOST_RECORDED then return refuse('budget', 'a task takes at most ' .. MOST_RECORDED .. ' records') end
-  table.insert(task.recorded, record_id)
-  save(task)
   funnel.catch_up(task)
   local entry, message, channel, mark = archive.entry(task), funnel.best_send(task)
   if funnel.is_message(task) then
