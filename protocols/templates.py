@@ -1,11 +1,13 @@
 """The `templates` of a config, as they are typed. Each text is a Jinja2 template."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, field_validator, model_validator
 
 from reach_fabric.protocols.language import Language
 from reach_fabric.protocols.section import Name, Section, Text, fold_case
+from reach_fabric.protocols.split import _percent
 
 Tracked = Literal["opens", "clicks"]
 
@@ -21,14 +23,11 @@ def _require_a_list(variants: Any) -> Any:
 
 def _tracked(given: Any) -> Any:
     """Also `true`, `false`, `clicks` and `opens, clicks`."""
-    if isinstance(given, bool):
-        return get_args(Tracked) if given else ()
+    # A file's `true` comes as text.
+    with suppress(ValidationError):
+        return get_args(Tracked) if TypeAdapter(bool).validate_python(given) else ()
     listed = given.split(",") if isinstance(given, str) else given
     return tuple(map(fold_case, listed)) if isinstance(listed, list | tuple) else listed
-
-
-def _weight(given: Any) -> Any:
-    return given.strip().removesuffix("%").strip() if isinstance(given, str) else given
 
 
 class ActionTemplate(Section):
@@ -71,7 +70,7 @@ Variants = Annotated[tuple[VariantTemplate, ...], BeforeValidator(_require_a_lis
 class Alternative(_Words):
     """One variant in an experiment. What it leaves out is the template's."""
 
-    weight: Annotated[float, BeforeValidator(_weight)] = Field(default=1, ge=0, allow_inf_nan=False)
+    weight: Annotated[float, BeforeValidator(_percent)] = Field(default=1, ge=0, allow_inf_nan=False)
     variants: Variants | None = None
 
 

@@ -42,11 +42,10 @@ def for_person(message: Message, person: str | None) -> Message:
     )
 
 
-def labels_of(message: Message, person: str | None) -> Labels:
-    message = for_person(message, person)
+def labels_of(message: Message) -> Labels:
     origin, action = message.origin, message.action
     return Labels(
-        origin.template if origin else message.template,
+        origin.template if origin else None,
         origin.variant if origin else None,
         action.id or action.label if action else None,
     )

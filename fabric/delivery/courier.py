@@ -9,11 +9,11 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from reach_fabric.fabric.content.origin import labels_of
 from reach_fabric.fabric.content.prepare import Unfit, prepare, shortfall
 from reach_fabric.fabric.delivery import verdicts
 from reach_fabric.fabric.delivery.alerts import raise_alert
 from reach_fabric.fabric.delivery.jobs import next_time_of_day
+from reach_fabric.fabric.delivery.labels import labels_for
 from reach_fabric.fabric.delivery.receipts import can_time_out
 from reach_fabric.fabric.delivery.tracking import Tracker
 from reach_fabric.fabric.delivery.unsubscribe import LinkSigner
@@ -144,7 +144,7 @@ class Courier:
             terms["edits"] = delivery.address or ""
         recipient = (delivery.address or "") if self._settings.per_recipient else None
         return Intent(
-            delivery.id, terms, recipient=recipient, needs_key=self._issues_keys, labels=_labels(delivery)
+            delivery.id, terms, recipient=recipient, needs_key=self._issues_keys, labels=labels_for(delivery)
         )
 
     async def _clear(self, ctx: Context, delivery: Delivery, has_fallback: bool) -> Clearance:
@@ -273,14 +273,6 @@ class Courier:
             cut=delivery.cut,
             whole_on=delivery.whole_on,
         )
-
-
-def _labels(delivery: Delivery) -> dict[str, str] | None:
-    message = delivery.message
-    if not (message.origin or message.action or message.intent):
-        return None
-    labels = {**labels_of(message, delivery.person)._asdict(), "intent": message.intent}
-    return {name: label for name, label in labels.items() if label}
 
 
 def _in_doubt(channel: str, copies: int, detail: str = "") -> SendFailed:

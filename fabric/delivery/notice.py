@@ -8,6 +8,7 @@ from typing import Any
 import pydantic_core
 
 from reach_fabric.fabric.content.origin import for_person, person_at
+from reach_fabric.fabric.delivery.labels import label_unsent
 from reach_fabric.fabric.host.context import Context
 from reach_fabric.fabric.host.signals import (
     SignalWait,
@@ -49,6 +50,17 @@ def message_for(ctx: Context, payload: Any) -> Message:
 
 async def conclude(ctx: Context, message: Message, sending: Sending) -> Any:
     """The task's result: the record of `sending` or, for a question, what comes of its answer."""
+    try:
+        result = await _result_of(ctx, message, sending)
+    except BaseException:
+        label_unsent(ctx, message)
+        raise
+    if isinstance(result, DeliveryRecord) and result.status != "sent":
+        label_unsent(ctx, message)
+    return result
+
+
+async def _result_of(ctx: Context, message: Message, sending: Sending) -> Any:
     if not isinstance(message, Question):
         record = await sending
         if ctx.handoffs:

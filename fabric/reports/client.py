@@ -67,6 +67,6 @@ def _variants_in(settings: Settings) -> Mapping[tuple[str, str], Sequence[str]]:
 
 
 def _title(request: Request) -> str:
-    title = request.offer.title + (f" by {' and '.join(request.by)}" if request.by else "")
+    title = request.offer.title + (f" by {', '.join(request.by)}" if request.by else "")
     terms = {**request.filters, **({"metric": request.metric} if request.metric else {})}
     return f"{title} ({', '.join(f'{name}: {value}' for name, value in terms.items())})" if terms else title

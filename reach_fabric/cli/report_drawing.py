@@ -13,7 +13,7 @@ from reach_fabric.protocols.wording import clip, inert
 
 _COLOURS = ("blue", "green", "yellow", "magenta")
 _EIGHTHS, _LEVELS = " ▏▎▍▌▋▊▉", "▁▂▃▄▅▆▇█"
-_MOST_CHARTED, _WIDEST_CHART, _LONGEST_CELL, _GAP = 12, 50, 40, "  "
+_MOST_CHARTED, _WIDEST_CHART, _LONGEST_LABEL, _GAP = 12, 50, 40, "  "
 
 
 def draw(report: Report) -> None:
@@ -32,7 +32,7 @@ def draw(report: Report) -> None:
 
 
 def _cell(value: Any, column: Column) -> str:
-    return inert(clip(shown(value, column.kind), _LONGEST_CELL)).replace("\t", " ")
+    return inert(shown(value, column.kind)).replace("\t", " ")
 
 
 def _columns(report: Report, names: Sequence[str]) -> list[Column]:
@@ -46,7 +46,8 @@ def _padded(cells: Sequence[str]) -> list[str]:
 
 def _labels(report: Report, chart: Chart, rows: Sequence[dict[str, Any]]) -> list[str]:
     named = _columns(report, chart.x)
-    return _padded([clip(" / ".join(_cell(row[c.name], c) for c in named), _LONGEST_CELL) for row in rows])
+    length = max(_LONGEST_LABEL // len(named), len("2030-01-31 09:00"))
+    return _padded([" / ".join(clip(_cell(row[c.name], c), length) for c in named) for row in rows])
 
 
 def _room(used: int) -> int:

@@ -42,9 +42,7 @@ def test_people_are_split_by_weight_and_get_what_their_variant_changes():
         "urgent": 2,
         "short": 1,
     }
-    assert {
-        (*labels_of(m, None), m.title, m.markdown, m.text, m.variants[0].text) for m in given.values()
-    } == {
+    assert {(*labels_of(m), m.title, m.markdown, m.text, m.variants[0].text) for m in given.values()} == {
         ("offer", "usual", "Look, {{ name }}", "An offer", "Hello **Ann**", None, "Hallo"),
         ("offer", "urgent", "Look, {{ name }}", "Last day", "Hello **Ann**", None, "Hallo"),
         ("offer", "short", "go", "An offer", None, "Hi", "Hallo"),
@@ -60,7 +58,7 @@ def test_a_new_variant_takes_people_from_the_others_and_moves_nobody_between_the
 
 def test_a_messages_own_title_and_action_hold_in_every_variant():
     own = ASKED.model_copy(update={"title": "Mine", "action": Action("Pay", "https://example.com/pay")})
-    assert {(m.title, labels_of(m, None).action) for m in split(OFFER, own).values()} == {("Mine", "Pay")}
+    assert {(m.title, labels_of(m).action) for m in split(OFFER, own).values()} == {("Mine", "Pay")}
 
 
 def test_a_fault_in_any_variant_is_refused_whoever_the_reader_is():
@@ -88,6 +86,19 @@ def test_a_fault_in_any_variant_is_refused_whoever_the_reader_is():
 def test_a_faulty_experiment_stops_the_config_from_loading(more, cause):
     with pytest.raises(ConfigError, match=cause):
         App("test", config={"templates": {"t": {"text": "x", **more}}}).plan()
+
+
+@pytest.mark.parametrize(
+    ("typed", "tracked"),
+    [("true", 2), ("Yes", 2), ("off", 0), ("", 0), ("Clicks", 1), ("opens, clicks", 2), ("[opens]", 1)],
+)
+def test_a_template_as_it_is_typed_in_a_file(tmp_path, typed, tracked):
+    file = tmp_path / "reach.yaml"
+    file.write_text(
+        f"templates:\n t:\n  text: x\n  track: {typed}\n  experiment:\n   1:\n   2: {{text: y}}\n"
+    )
+    template = App("test", config=file).plan().settings.templates["t"]
+    assert (len(template.track), list(template.experiment)) == (tracked, ["1", "2"])
 
 
 async def test_a_person_gets_the_same_variant_each_time_also_in_a_digest():

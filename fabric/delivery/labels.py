@@ -1,0 +1,26 @@
+"""The names under which the history and its reports count a message."""
+
+from reach_fabric.fabric.content.origin import labels_of
+from reach_fabric.fabric.host.context import Context
+from reach_fabric.fabric.host.signals import claim_of, session_of
+from reach_fabric.protocols.content import Delivery, Message
+
+_TASK_DIGITS = 32
+
+
+def _labels(message: Message) -> dict[str, str]:
+    if not (message.origin or message.action or message.intent):
+        return {}
+    labels = {**labels_of(message)._asdict(), "intent": message.intent}
+    return {name: label for name, label in labels.items() if label}
+
+
+def labels_for(delivery: Delivery) -> dict[str, str] | None:
+    """A digest, whose id is longer, must also clear those that its first member got while it was held."""
+    return _labels(delivery.message) or ({} if len(delivery.id) > _TASK_DIGITS else None)
+
+
+def label_unsent(ctx: Context, message: Message) -> None:
+    """Only queued, so that it travels with the commit."""
+    if labels := _labels(message):
+        session_of(ctx).store.link.send(("label_unsent", *claim_of(ctx), labels))
