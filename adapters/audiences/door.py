@@ -104,7 +104,7 @@ async def get_campaign(request: Request, campaign_id: str) -> Response:
 
 @router.post("/campaigns/{campaign_id}/pause", responses=returns(Changed))
 async def pause_campaign(request: Request, campaign_id: str) -> Response:
-    """Start no more sends."""
+    """Send nothing more until it is resumed."""
     return json_response(Changed(await _campaigns(request).pause(campaign_id)))
 
 

@@ -78,7 +78,7 @@ class Campaigns:
         return await campaigns.change(self._store, task_id or campaign_id, *operation)
 
     async def pause(self, campaign_id: str) -> bool:
-        """Start no more sends. Those that have started go on. Returns whether that changed anything."""
+        """Send nothing more until `resume`, not even what is on hold. Returns whether it changed."""
         return bool(await self._change("pause_campaign", campaign_id, True))
 
     async def resume(self, campaign_id: str) -> bool:

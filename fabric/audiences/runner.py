@@ -75,7 +75,7 @@ class Runner:
             try:
                 with (folder / "chosen").open("wb") as chosen:
                     async for ids in select(store, expression, record.as_of, record.id):
-                        chosen.write(json.encode({"ids": ids}) + b"\n")
+                        chosen.write("".join(f"{person_id}\n" for person_id in ids).encode())
             except Rejected as error:
                 raise Permanent(str(error)) from None
             rows = await asyncio.to_thread(snapshots.write, files, name, folder / "chosen")

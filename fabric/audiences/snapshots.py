@@ -1,9 +1,11 @@
 """A campaign's members, as a Parquet file of `member` (the row) and `person`. Every function blocks."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import json
 
 from reach_fabric.fabric.history.files import Files
 
@@ -12,6 +14,7 @@ if TYPE_CHECKING:
 
 FOLDER = "audiences"
 ROW_GROUP = 16384
+_PILES = 32
 
 
 def name_of(campaign: str, run: int) -> str:
@@ -21,14 +24,6 @@ def name_of(campaign: str, run: int) -> str:
 
 def campaign_of(name: str) -> str:
     return name.removeprefix(f"{FOLDER}/").partition("-")[0]
-
-
-@contextmanager
-def _connection(files: Files) -> Iterator["DuckDBPyConnection"]:
-    with files.duckdb(threads=1) as db:
-        # Past this it spills to disk, so an audience of any size takes the same memory.
-        db.execute("SET memory_limit = '128MB'")
-        yield db
 
 
 def _store(files: Files, db: "DuckDBPyConnection", query: str, values: Mapping[str, str], name: str) -> int:
@@ -41,19 +36,30 @@ def _store(files: Files, db: "DuckDBPyConnection", query: str, values: Mapping[s
 
 
 def write(files: Files, name: str, chosen: Path) -> int:
-    """`chosen` has a JSON object with a list of `ids` on each line. Returns how many differ.
-
-    They are shuffled, so that any part of a campaign is a fair sample of it.
-    """
+    """`chosen` has an id on each line. Returns how many differ."""
     query = """
-        SELECT row_number() OVER () - 1 AS member, person FROM (
-            SELECT DISTINCT unnest(ids) AS person
-            FROM read_json($chosen, columns = {ids: 'VARCHAR[]'}, format = 'newline_delimited',
-                           maximum_object_size = 4194304)
-            ORDER BY hash(person, $name)
-        )"""
-    with _connection(files) as db:
-        return _store(files, db, query, {"chosen": str(chosen), "name": name}, name)
+        SELECT row_number() OVER () - 1 AS member, person
+        FROM read_json($rows, columns = {person: 'VARCHAR'}, format = 'newline_delimited',
+                       maximum_object_size = 1048576)"""
+    with files.scratch() as folder, files.duckdb(threads=1) as db:
+        with (folder / "rows").open("wb") as rows:
+            for person in _shuffled(chosen, folder, name):
+                rows.write(json.encode({"person": person}) + b"\n")
+        return _store(files, db, query, {"rows": str(folder / "rows")}, name)
+
+
+def _shuffled(chosen: Path, folder: Path, salt: str) -> Iterator[str]:
+    """Each id once, in an order that makes any part of a campaign a fair sample of it.
+
+    A pile at a time, since DuckDB's own sort needs memory that grows with the audience.
+    """
+    with ExitStack() as stack:
+        piles = [stack.enter_context((folder / str(number)).open("w+b")) for number in range(_PILES)]
+        for line in stack.enter_context(chosen.open("rb")):
+            piles[hash((salt, line)) % _PILES].write(line)
+        for pile in piles:
+            pile.seek(0)
+            yield from (line[:-1].decode() for line in set(pile))
 
 
 def read(files: Files, name: str, first: int) -> list[str | None]:
@@ -61,7 +67,7 @@ def read(files: Files, name: str, first: int) -> list[str | None]:
     if not files.exists(name):
         raise FileNotFoundError(f"the snapshot {files.url(name)} is missing")
     query = "SELECT person FROM read_parquet(?) WHERE member >= ? AND member < ? ORDER BY member"
-    with _connection(files) as db:
+    with files.duckdb(threads=1) as db:
         return [row[0] for row in db.execute(query, [files.url(name), first, first + ROW_GROUP]).fetchall()]
 
 
@@ -69,9 +75,7 @@ def erase(files: Files, name: str, prefix: str, tombstones: list[str]) -> None:
     """Their rows stay, with no person, since the others are known by their place."""
     is_erased = "left(sha1($prefix || person), 20) IN (SELECT unnest(string_split($tombstones, ' ')))"
     values = {"file": files.url(name), "prefix": prefix, "tombstones": " ".join(tombstones)}
-    with _connection(files) as db:
+    with files.duckdb(threads=1) as db:
         if db.execute(f"SELECT 1 FROM read_parquet($file) WHERE {is_erased} LIMIT 1", values).fetchall():
             person = f"CASE WHEN {is_erased} THEN NULL ELSE person END AS person"
-            _store(
-                files, db, f"SELECT member, {person} FROM read_parquet($file) ORDER BY member", values, name
-            )
+            _store(files, db, f"SELECT member, {person} FROM read_parquet($file)", values, name)

@@ -19,7 +19,7 @@ class Record(Struct):
     """The time at which its members were chosen."""
     counts: dict[str, int]
     next: int
-    """The first row of the snapshot that has had no turn."""
+    """The first row of the snapshot that is still to have its turn."""
     sending: int
     held: int
     snapshot: str | None = None

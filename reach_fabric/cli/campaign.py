@@ -178,6 +178,6 @@ def _add_steering(name: str, about: str) -> None:
         _run(work, redis, data_dir, app, as_json)
 
 
-_add_steering("pause", "Start no more of a campaign's sends.")
+_add_steering("pause", "Send nothing more of a campaign until it is resumed.")
 _add_steering("resume", "Go on with a paused campaign.")
 _add_steering("cancel", "End a campaign and its open sends.")

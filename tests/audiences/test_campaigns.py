@@ -1,4 +1,5 @@
 import asyncio
+import random
 from datetime import timedelta
 
 import pytest
@@ -86,32 +87,48 @@ async def test_the_members_are_those_of_the_moment_of_submission(fabric):
     assert reached(fabric) == ["loses", "stays", "wakes"]
 
 
-async def test_pause_resume_cancel_and_rerun_reach_each_member_once(fabric):
+async def test_pause_resume_cancel_and_rerun_reach_each_member_once(reach):
+    slow = {"chat": {"type": "console", "rate": {"amount": 5, "per": 20}, "patience": 3600}}
+    fabric = await reach(app_with(slow, campaigns={"window": 8}))
     ids, campaigns = await add_people(fabric, 30), fabric.campaigns
-    await fabric.pause("channel:chat")
     task = await campaigns.start("everyone", "Hi")
-    await until(fabric, task, lambda campaign: campaign.sending == 8)
-    assert await campaigns.pause(task.id) and not await campaigns.pause(task.id)
-    await fabric.resume("channel:chat")
-    await fabric.advance(600)
-    assert len(fabric.sent) == 8 and (await campaigns.get(task.id)).state == "paused"
-    with pytest.raises(Rejected, match="still open"):
-        await campaigns.rerun(task.id)
+    for sent in (5, 10):
+        await until(fabric, task, lambda now, sent=sent: now.counts.sent == sent and now.sending > 4)
+        assert await campaigns.pause(task.id) and not await campaigns.pause(task.id)
+        await fabric.advance(600)
+        paused = await campaigns.get(task.id)
+        assert (paused.state, paused.sending, paused.counts) == ("paused", 0, Counts(members=30, sent=sent))
+        assert len(fabric.sent) == sent
+        with pytest.raises(Rejected, match="still open"):
+            await campaigns.rerun(task.id)
+        assert await campaigns.resume(task.id)
 
-    await fabric.pause("channel:chat")
-    assert await campaigns.resume(task.id)
-    await until(fabric, task, lambda campaign: campaign.sending == 8)
     await fabric.settle()
+    running = await campaigns.get(task.id)
     assert await campaigns.cancel(task.id) and not await campaigns.cancel(task.id)
-    await fabric.resume("channel:chat")
     await fabric.advance(timedelta(days=2))
     stopped = await campaigns.get(task.id)
-    assert (stopped.state, stopped.counts) == ("cancelled", Counts(members=30, sent=8, cancelled=8))
-    assert len(fabric.sent) == 8
+    assert stopped.counts == Counts(members=30, sent=15, cancelled=running.sending)
+    assert stopped.state == "cancelled" and running.sending and len(fabric.sent) == 15
 
     await add_people(fabric, 1, "late")
-    assert await (await campaigns.rerun(task.id)).result() == Counts(members=22, sent=22)
+    rerun = await campaigns.rerun(task.id)
+    await fabric.advance(100)
+    assert await rerun.result() == Counts(members=15, sent=15)
     assert await (await campaigns.rerun(task.id)).result() == Counts()
+    assert reached(fabric) == sorted(ids)
+
+
+async def test_pauses_at_any_moment_lose_and_repeat_nobody(reach):
+    fabric = await reach(app_with(campaigns={"window": 40}, policy={"quiet_hours": False, "storms": False}))
+    ids, chance = await add_people(fabric, 300), random.Random(1)
+    task = await fabric.campaigns.start("everyone", "Hi")
+    await anext(task.events())
+    for steer in [fabric.campaigns.pause, fabric.campaigns.resume] * 25:
+        await steer(task.id)
+        for _ in range(chance.randrange(12)):
+            await fabric.now()
+    assert await task.result(30) == Counts(members=300, sent=300)
     assert reached(fabric) == sorted(ids)
 
 
@@ -128,7 +145,7 @@ async def test_an_outage_holds_no_more_than_the_window(fabric):
     assert (await task.result()).sent == 30 and reached(fabric) == sorted(ids)
 
 
-async def test_those_who_sleep_keep_nobody_waiting_and_a_cancel_reaches_them(reach):
+async def test_those_who_sleep_keep_nobody_waiting_and_a_pause_or_cancel_reaches_them(reach):
     fabric = await reach(app_with(policy={}, campaigns={"window": 4}))
     now = await fabric.now()
     await fabric.advance(now.replace(hour=15, minute=0) + timedelta(days=1) - now)
@@ -137,6 +154,11 @@ async def test_those_who_sleep_keep_nobody_waiting_and_a_cancel_reaches_them(rea
     task = await fabric.campaigns.start("everyone", "Hi")
     await fabric.advance(60)
     await until(fabric, task, lambda campaign: (campaign.counts.sent, campaign.held) == (10, 10))
+    await fabric.campaigns.pause(task.id)
+    await fabric.advance(timedelta(days=1))
+    assert reached(fabric) == sorted(awake)
+    await fabric.campaigns.resume(task.id)
+    await fabric.advance(60)
     await task.cancel()
     assert (await fabric.campaigns.get(task.id)).counts == Counts(members=20, sent=10, cancelled=10)
 

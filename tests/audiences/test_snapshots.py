@@ -55,11 +55,9 @@ async def test_it_waits_while_redis_is_nearly_full_and_other_mail_still_goes(rea
 
 
 def test_a_snapshot_has_each_id_once_however_it_is_spelled(tmp_path):
-    import json
-
     ids = [f"p{number}" for number in range(snapshots.ROW_GROUP + 5)] + ["007", "null", 'a"b\\', "张 三"]
     files, chosen = Files(str(tmp_path / "it's here")), tmp_path / "chosen"
-    chosen.write_text("".join(json.dumps({"ids": page}) + "\n" for page in (ids, [], ids[:9])))
+    chosen.write_text("".join(f"{id}\n" for id in ids + ids[:9]), "utf-8")
     assert snapshots.write(files, "audiences/a-1.parquet", chosen) == len(ids)
     groups = [snapshots.read(files, "audiences/a-1.parquet", first) for first in (0, snapshots.ROW_GROUP)]
     assert sorted(groups[0] + groups[1]) == sorted(ids)

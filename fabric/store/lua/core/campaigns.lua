@@ -3,6 +3,7 @@
 --   campaigns                    each campaign's record, in the form of Record; it outlasts its task
 --   campaign-order, campaign-order:OWNER    their ids by age
 --   campaign-sending:ID, campaign-held:ID   the open sends in its window, and those set aside
+--   campaign-returned:ID         a bit for each row whose send a pause took back; all are before the record's `furthest`
 --   campaign-message:FIRST       what it says
 --   campaign-reached:FIRST       a bit for each row of the snapshot, set once that member may have the message
 --   campaign-expiry              each FIRST that is over, by when it is deleted
@@ -121,11 +122,18 @@ local function outcome_of(send, record)
   return outcome
 end
 
+local function return_turn(record, member)
+  call('SETBIT', campaigns.key('returned', record.id), member, 1)
+  record.furthest, record.next = math.max(record.furthest or 0, record.next), math.min(record.next, member)
+  campaigns.save(record)
+end
+
 -- Returns whether a failure can do without review: a million of them would fill Redis, and a rerun is their cure.
 local function end_send(send, record)
   local outcome, place = outcome_of(send, record), send.set_aside and 'held' or 'sending'
   record[place], send.set_aside, send.counted = record[place] - 1, nil, outcome
   later('SREM', campaigns.key(place, record.id), send.id)
+  if send.taken_back then return return_turn(record, send.member) end
   campaigns.count(record, outcome, 1)
   if outcome == 'sent' or outcome == 'unknown' then call('SETBIT', campaigns.key('reached', record.first), send.member, 1) end
   local is_sample = outcome == 'failed' and #(record.failures or {}) < SAMPLED_FAILURES
@@ -133,6 +141,12 @@ local function end_send(send, record)
   campaigns.save(record)
   if campaigns.is_due(record) then campaigns.wake(record) end
   return not is_sample and outcome ~= 'unknown'
+end
+
+function campaigns.stop_sends(record)
+  for _, place in ipairs({'sending', 'held'}) do
+    if record[place] > 0 then chores.add({job = 'stop_sends', id = record.id, place = place, cursor = '0'}) end
+  end
 end
 
 function campaigns.note_end(task)
@@ -146,9 +160,7 @@ function campaigns.note_end(task)
     call('ZADD', campaigns.key('expiry'), now + record.keep, record.first)
     campaigns.tidy_by(now + record.keep)
   end
-  for _, place in ipairs({'sending', 'held'}) do
-    if record[place] > 0 then chores.add({job = 'stop_sends', id = task.id, place = place, cursor = '0'}) end
-  end
+  campaigns.stop_sends(record)
   return false
 end
 

@@ -34,7 +34,7 @@ function ops.freeze_campaign(id, run, terms, body)
 end
 
 local function start_send(record, member, to, body)
-  local id = string.sub(redis.sha1hex(record.id .. member), 1, 32)
+  local id = string.sub(redis.sha1hex(record.id .. member .. '/' .. (record.pauses or 0)), 1, 32)
   local envelope = {kind = 'dispatch', id = id, to = to, body = body, priority = record.priority, owner = record.owner}
   local send = tasks.create(envelope)
   send.campaign, send.member = record.id, member
@@ -49,6 +49,14 @@ local function is_still_there(id, record)
   return person and (person.added or 0) <= record.as_of
 end
 
+-- Uses up the turn of the row that is next.
+local function has_turn(record)
+  if record.next < (record.furthest or 0) then
+    return call('SETBIT', campaigns.key('returned', record.id), record.next, 0) == 1
+  end
+  return not record.rerun_of or call('GETBIT', campaigns.key('reached', record.first), record.next) == 0
+end
+
 -- start_sends: to the people in the snapshot's rows from `terms.first` on, for as long as `terms.window` has room.
 -- The place in the snapshot moves in the same step, so each is sent once. Replies: false | true if Redis is too full | a refusal.
 function ops.start_sends(id, run, terms, persons)
@@ -56,11 +64,10 @@ function ops.start_sends(id, run, terms, persons)
   local record = campaigns.load(id)
   if record.paused or record.next ~= terms.first then return false end
   local body, bytes, is_full = call('GET', campaigns.key('message', record.first)), 0, false
-  local reached = record.rerun_of and campaigns.key('reached', record.first)
   for _, person in ipairs(persons) do
     is_full = memory.is_over(FULL_AT, #body)
     if is_full or record.sending >= terms.window or bytes > BYTES_AT_ONCE then break end
-    if not (reached and call('GETBIT', reached, record.next) == 1) then
+    if has_turn(record) then
       if is_still_there(person, record) then
         start_send(record, record.next, 'person:' .. person, body)
         bytes = bytes + #body
@@ -69,6 +76,10 @@ function ops.start_sends(id, run, terms, persons)
       end
     end
     record.next = record.next + 1
+  end
+  if record.next < (record.furthest or 0) then
+    local returned = call('BITPOS', campaigns.key('returned', id), 1)
+    record.next = returned >= 0 and returned or record.furthest
   end
   campaigns.save(record)
   return is_full
@@ -112,8 +123,11 @@ function ops.rest_campaign(id, run, terms)
   record.refill_at, record.pause, record.percent, record.waits_for = terms.refill_at, terms.pause, terms.percent, terms.waits_for
   campaigns.save(record)
   hosts.drop(task)
-  task.state, task.since = 'waiting', now
-  if campaigns.is_due(record) then
+  task.state, task.since, task.spent_attempts = 'waiting', now, nil
+  local queue = edit_queue(addresses.queue_name(task.to))
+  if queue.failures then breaker.close(queue) end
+  -- A pause and its end may both have come since the runner looked.
+  if campaigns.is_due(record) or not (record.paused or terms.pause) and record.next < record.rows then
     ready.add(task)
   elseif terms.pause and not record.paused then
     tasks.set_timer(task, 'waiting', now + terms.pause)

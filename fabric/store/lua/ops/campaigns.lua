@@ -20,14 +20,15 @@ function queries.campaigns(most, owner)
   return {now, found}
 end
 
--- pause_campaign: Replies: whether that changed it | a refusal.
+-- pause_campaign: a pause takes back the sends that have not gone out. Replies: whether that changed it | a refusal.
 function ops.pause_campaign(id, owner, paused)
   local record = find(id, owner)
   if not record then return refuse('gone', id) end
   if record.ended or (record.paused or false) == paused then return false end
   record.paused = paused or nil
+  if paused then record.pauses = (record.pauses or 0) + 1 end
   campaigns.save(record)
-  if not paused then campaigns.wake(record) end
+  if paused then campaigns.stop_sends(record) else campaigns.wake(record) end
   return true
 end
 
@@ -61,28 +62,42 @@ function ops.rerun_campaign(id, owner, new_id)
   return 0
 end
 
--- A send that its provider has in hand gets a moment to finish, so that it is known what became of it.
-local function stop(send)
-  for _, ledger in pairs(not send.set_aside and send.ledgers or {}) do
-    if ledger.open or ledger.sent then
-      send.deadline = send.deadline or now + LAST_CHANCE
-      save(send)
-      return call('ZADD', prefix .. 'deadlines', send.deadline, send.id)
-    end
-  end
+local function cancel(send, why)
   -- Its channel must not begin before a later chore gets to it.
   local carrier = routes.send_of(send)
-  tasks.fail(send, 'cancelled', 'its campaign was stopped')
+  tasks.fail(send, 'cancelled', why)
   if carrier then tasks.fail(carrier, 'cancelled', 'its parent ended') end
+end
+
+local function may_have_gone(send)
+  for _, ledger in pairs(send.ledgers or {}) do
+    if ledger.open or ledger.doubt or ledger.sent then return true end
+  end
+  return send.carrier ~= nil
+end
+
+local function take_back(send)
+  if may_have_gone(send) then return end
+  send.taken_back = true
+  cancel(send, 'its campaign was paused')
+end
+
+-- A send that its provider has in hand gets a moment to finish, so that it is known what became of it.
+local function stop(send)
+  if send.set_aside or not may_have_gone(send) then return cancel(send, 'its campaign was stopped') end
+  send.deadline = send.deadline or now + LAST_CHANCE
+  save(send)
+  call('ZADD', prefix .. 'deadlines', send.deadline, send.id)
 end
 
 function chores.jobs.stop_sends(chore)
   local record = campaigns.load(chore.id)
-  if not (record and record.ended) then return 1, false end
+  local halt = record and (record.ended and stop or record.paused and take_back)
+  if not halt then return 1, false end
   local cursor, ids = unpack(call('SSCAN', campaigns.key(chore.place, chore.id), chore.cursor, 'COUNT', CHUNK))
   for _, id in ipairs(ids) do
     local send = load_task(id)
-    if send and not send.ended then stop(send) end
+    if send and not send.ended then halt(send) end
   end
   chore.cursor = cursor
   return #ids + 1, cursor ~= '0'
@@ -94,7 +109,7 @@ function queries.expire_campaigns()
   for _, id in ipairs(call('ZRANGE', campaigns.key('expiry'), '-inf', now, 'BYSCORE', 'LIMIT', 0, CHUNK / 5)) do
     for _, run in ipairs({id, unpack(campaigns.load(id).reruns or {})}) do
       campaigns.forget(campaigns.load(run))
-      call('UNLINK', campaigns.key('sending', run), campaigns.key('held', run))
+      call('UNLINK', campaigns.key('sending', run), campaigns.key('held', run), campaigns.key('returned', run))
     end
     call('UNLINK', campaigns.key('message', id), campaigns.key('reached', id))
     call('ZREM', campaigns.key('expiry'), id)
