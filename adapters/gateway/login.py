@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from starlette.requests import ClientDisconnect, cookie_parser
 from starlette.responses import RedirectResponse
@@ -56,7 +56,7 @@ class Login:
                 if found:
                     return await self._admit(found, scope, headers, receive, send)
                 if _is_browsing(scope, headers):
-                    return await RedirectResponse(SIGN_IN_PAGE, 303)(scope, receive, send)
+                    return await _to_sign_in(scope)(scope, receive, send)
                 raise unauthorized(
                     "the token is not valid: it is mistyped, revoked or expired"
                     if hashed
@@ -147,3 +147,8 @@ def _is_browsing(scope: Scope, headers: Headers) -> bool:
     is_page = scope["path"] == "/" or scope["path"].startswith("/console")
     wants_html = scope["method"] == "GET" and b"text/html" in headers.get(b"accept", b"")
     return is_page and wants_html and scope["path"] != SIGN_IN_PAGE
+
+
+def _to_sign_in(scope: Scope) -> RedirectResponse:
+    wanted = b"?".join(filter(None, [scope["raw_path"], scope["query_string"]]))
+    return RedirectResponse(SIGN_IN_PAGE + ("" if wanted == b"/" else f"?{urlencode({'next': wanted})}"), 303)

@@ -45,12 +45,7 @@ async def serve_gateway(
         gateway = Gateway(session, agents, fabric, config, settings, urls)
         doors: list[Door] = []
         for name in DOORS:
-            try:
-                module = import_module(f"reach_fabric.adapters.{name}.door")
-            except ModuleNotFoundError as error:
-                if not f"reach_fabric.adapters.{name}.door".startswith(error.name or "-"):
-                    raise
-                continue
+            module = import_module(f"reach_fabric.adapters.{name}.door")
             doors.append(await stack.enter_async_context(module.open_door(gateway)))
         callers = Callers(gateway)
         stack.callback(asyncio.create_task(callers.watch()).cancel)

@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlencode
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ValidationError
@@ -40,15 +40,15 @@ def session_router(gateway: Gateway, callers: Callers) -> APIRouter:
         with suppress(ValidationError):
             token, form = SignIn.model_validate_json(body).token, {}
         hashed = hash_of(form.get("token", token).strip().encode())
-        grant = await tokens.find(hashed)
+        grant, target = await tokens.find(hashed), form.get("next", "")
+        goes_on = {"next": target} if _OWN_PATH.fullmatch(target) else {}
         if not (grant and (secret := await tokens.sign_in(hashed))):
             if "token" in form:
-                return RedirectResponse(f"{SIGN_IN_PAGE}?failed=1", 303)
+                return RedirectResponse(f"{SIGN_IN_PAGE}?{urlencode({'failed': 1, **goes_on})}", 303)
             raise unauthorized("the token is not valid: it is mistyped, revoked or expired")
         response = json_response(Identity(grant.name, grant.scopes))
         if form:
-            target = form.get("next", "")
-            response = RedirectResponse(target if _OWN_PATH.fullmatch(target) else "/console", 303)
+            response = RedirectResponse(goes_on.get("next", "/console"), 303)
         is_secure = request.headers.get("origin", gateway.settings.url).startswith("https:")
         response.set_cookie(
             cookie, secret, SIGN_IN_SECONDS, secure=is_secure, httponly=True, samesite="strict"

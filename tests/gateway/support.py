@@ -1,21 +1,15 @@
 """An app under `app.test`, with its gateway on a free port."""
 
 import json
-import socket
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
 
+from benchmarks.load import free_port
 from reach_fabric.adapters.gateway.tokens import TOKEN_FILE, Tokens
 from reach_fabric.testing.kit import TestFabric
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @dataclass

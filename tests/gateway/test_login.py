@@ -37,7 +37,15 @@ async def test_every_route_of_every_door_refuses_a_request_with_no_token(monkeyp
     monkeypatch.setattr(server, "build_api", lambda *parts: built.append(build_api(*parts)) or built[-1])
     async with running_gateway(shop.app) as gate, gate.client("") as http:
         paths = {re.sub(r"\{[^}]*\}", "echo", path) for path in paths_of(built[0].routes)}
-        assert paths >= {"/v1/tasks/echo/events", "/openapi.json", "/healthz"}
+        assert paths >= {
+            "/v1/tasks/echo/events",
+            "/openapi.json",
+            "/mcp",
+            "/console",
+            "/v1/reports",
+            "/v1/campaigns",
+        }
+        assert any(path.startswith("/a2a/echo") for path in paths)
         near_misses = {
             f"{path}{rest}" for path in paths if OPEN_TO_ALL.fullmatch(path) for rest in ("x", "%0A")
         }
@@ -119,10 +127,11 @@ async def test_a_cookie_works_until_its_sign_out_and_only_from_the_gateways_own_
 
 async def test_a_form_signs_in_and_leads_only_to_the_gateway(gate):
     async with gate.client("") as browser:
-        page = await browser.get("/console/tasks", headers={"accept": "text/html"})
-        assert page.headers["location"].startswith("/console/sign-in")
-        wrong = await browser.post("/v1/session", data={"token": "rf_no"})
-        assert wrong.headers["location"].startswith("/console/sign-in?failed=1") and not browser.cookies
+        page = await browser.get("/console/tasks?a=1", headers={"accept": "text/html"})
+        assert page.headers["location"] == "/console/sign-in?next=%2Fconsole%2Ftasks%3Fa%3D1"
+        wrong = await browser.post("/v1/session", data={"token": "rf_no", "next": "/console/x"})
+        assert wrong.headers["location"] == "/console/sign-in?failed=1&next=%2Fconsole%2Fx"
+        assert not browser.cookies
         for target in (
             "/console/review?a=1",
             "//example.com",

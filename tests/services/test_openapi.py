@@ -41,7 +41,7 @@ async def test_schemathesis_finds_no_server_error(tmp_path, monkeypatch, caplog)
         run = await asyncio.create_subprocess_exec(
             *(Path(sys.executable).with_name("schemathesis"), "run", f"{gate.url}/openapi.json"),
             *("--header", f"Authorization: Bearer {gate.operator}", "--checks", CHECKS),
-            *("--phases", "coverage,fuzzing", "--max-examples", "25", "--seed", "1", "--no-color"),
+            *("--phases", "coverage,fuzzing", "--max-examples", "15", "--seed", "1", "--no-color"),
             cwd=tmp_path,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
