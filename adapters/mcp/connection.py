@@ -17,7 +17,7 @@ from reach_fabric.adapters.mcp.transports import CONNECT_TIMEOUT, HttpStatus, ov
 from reach_fabric.fabric.client.tools import Listing, RemoteDescription, tool_name
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.store.tools import offer_tools
-from reach_fabric.protocols.errors import ReachError
+from reach_fabric.protocols.errors import ReachError, Rejected
 from reach_fabric.protocols.identity import random_id
 from reach_fabric.protocols.mcp import McpServer
 from reach_fabric.protocols.wording import clip, inert
@@ -63,7 +63,11 @@ class Connection:
             error = error.__cause__
         if isinstance(error, TimeoutError):
             return "it did not answer in time"
-        text = str(error) if isinstance(error, MCPError | HttpStatus) else f"{type(error).__name__}: {error}"
+        text = (
+            str(error)
+            if isinstance(error, MCPError | HttpStatus | ReachError)
+            else f"{type(error).__name__}: {error}"
+        )
         return clip(" ".join(self._secrets.hide(text).split()), 500)
 
     async def keep_up(self) -> None:
@@ -147,10 +151,10 @@ class Connection:
             page = await client.list_tools(cursor=cursor)
             tools |= {tool.name: tool for tool in page.tools if wanted is None or tool.name in wanted}
             if len(tools) > MOST_TOOLS:
-                raise ValueError(f"it lists over {MOST_TOOLS:,} tools. Name those you need under `tools`.")
+                raise Rejected(f"it lists over {MOST_TOOLS:,} tools. Name those you need under `tools`.")
             if not (cursor := page.next_cursor):
                 return tools
-        raise ValueError(f"its list of tools does not end within {MOST_PAGES:,} pages")
+        raise Rejected(f"its list of tools does not end within {MOST_PAGES:,} pages")
 
     def _describe(self, tool: types.Tool) -> RemoteDescription:
         name, about = tool_name(f"{self._address}:{tool.name}"), tool.description or tool.title or ""
@@ -164,7 +168,7 @@ class Connection:
         if is_news:
             offered = msgspec.json.encode(Listing([self._describe(tool) for tool in tools.values()]))
             if len(offered) > LARGEST_LIST:
-                raise ValueError("its list of tools is over 4 MiB. Name those you need under `tools`.")
+                raise Rejected("its list of tools is over 4 MiB. Name those you need under `tools`.")
             if self.client is None and self.was_tried.is_set():
                 logger.info("%s is up again", self._address)
             self.client, self.tools, self.trouble = client, tools, ""

@@ -6,12 +6,14 @@ import shlex
 import shutil
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import httpx2
 from mcp import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from reach_fabric.protocols.errors import ConfigError
 from reach_fabric.protocols.mcp import McpServer
 
 CONNECT_TIMEOUT = 10
@@ -71,6 +73,10 @@ async def over_stdio(
     program, *args = command_line(server)
     env = {name: value.get_secret_value() for name, value in server.env.items()}
     parameters = StdioServerParameters(command=program, args=args, env=env, cwd=server.cwd)
+    if server.cwd and not Path(server.cwd).is_dir():
+        raise ConfigError(f"its `cwd`, {server.cwd}, is not a folder")
+    if "/" not in program and not shutil.which(program, path=env.get("PATH")):
+        raise ConfigError(f"the program {program} is not on the PATH")
     reading, writing = os.pipe()
     errors = asyncio.StreamReader()
     with os.fdopen(reading, "rb") as source, os.fdopen(writing, "w") as sink:

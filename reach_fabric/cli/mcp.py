@@ -1,5 +1,6 @@
 """`reach mcp`."""
 
+import signal
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -28,6 +29,8 @@ def mcp(
     """Serve a running app's agents, and asking its people, as MCP tools on standard input and output."""
     from reach_fabric.cli.place import Place
 
+    # A thread that reads standard input cannot be interrupted, and there is nothing to clean up.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     finish(_serve(Place(redis, data_dir, app), name, key, wait, only or []), as_json=False)
 
 

@@ -168,6 +168,23 @@ async def test_tools_leave_while_their_server_is_down_and_its_tasks_wait_or_hand
         assert lines(log) == ["charge"] * 2
 
 
+async def test_a_call_that_keeps_its_server_down_is_not_retried_for_ever(log):
+    async with served(make_workshop(log)) as front:
+        config = {"mcp": {"shop": {"url": front.url, "attempts": 2}}, "limits": {"breaker_failures": 1}}
+        async with App("test", config=config).test() as fabric:
+            front.refusals = [Response(status_code=502)] * 5
+            task = await fabric.submit(SHOP, {"tool": "weather", "arguments": {"city": "Oslo"}})
+            await fabric.advance(200)
+            assert "HTTP 502" in str(await failure_of(task.result(timeout=10)))
+            assert len(front.refusals) == 2
+
+
+def test_a_missing_package_is_named_as_an_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mcp", None)
+    with pytest.raises(ConfigError, match=r"reach-fabric\[mcp\]"):
+        app_with(command="server").plan()
+
+
 async def test_a_person_can_stand_in_for_a_tool_that_fails(log):
     async with served(make_workshop(log)) as front:
         config = {"mcp": {"shop": {"url": front.url, "handoff": "person:editor"}}, "people": PEOPLE}
@@ -281,7 +298,7 @@ async def test_a_server_that_cannot_start_or_refuses_us_is_down_with_a_reason_an
         async with App("test", config={"mcp": servers}).test() as fabric:
             assert not await fabric.tools()
     warnings = {r.args[0]: r.getMessage() for r in caplog.records if " is down" in r.getMessage()}
-    assert "No such file" in warnings["mcp:missing"]
+    assert "no-such-program is not on the PATH" in warnings["mcp:missing"]
     assert "It last wrote: no database" in warnings["mcp:broken"]
     assert "HTTP 401" in warnings["mcp:locked"]
     assert "HTTP Request" in caplog.text
