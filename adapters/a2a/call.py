@@ -11,7 +11,7 @@ from starlette.requests import Request
 
 from reach_fabric.adapters.a2a import pushes
 from reach_fabric.adapters.a2a.cards import Served
-from reach_fabric.adapters.a2a.intake import given_in, payload_in
+from reach_fabric.adapters.a2a.intake import check_message, given_in, payload_in
 from reach_fabric.adapters.a2a.sealing import Seal
 from reach_fabric.adapters.a2a.views import Update, Updates, stored_form
 from reach_fabric.adapters.gateway.door import caller_of, gateway_of
@@ -41,6 +41,7 @@ class Call:
 
     async def take(self, params: types.SendMessageRequest) -> tuple[str, int | None]:
         """Returns the task's id and how many events it had before the message, or None for a repeat."""
+        check_message(params.message)
         config = None
         if params.configuration.HasField("task_push_notification_config"):
             config = await pushes.checked(

@@ -49,18 +49,12 @@ def _history(asked: Any, usual: int = _USUAL_HISTORY) -> int:
     return int(asked.history_length) if asked.HasField("history_length") else usual
 
 
-def _check_parts(message: types.Message) -> None:
-    if not all(part.WhichOneof("content") for part in message.parts):
-        raise errors.InvalidParamsError("each part needs one of text, raw, url and data")
-
-
 class Handler(RequestHandler):
     async def on_message_send(
         self, params: types.SendMessageRequest, context: ServerCallContext
     ) -> types.Task | types.Message:
         with _serving(params, context) as call:
             history = _history(params.configuration)
-            _check_parts(params.message)
             task_id, _ = await call.take(params)
             if params.configuration.return_immediately:
                 return task_of(await call.dialogues.read(task_id, history))
@@ -77,7 +71,6 @@ class Handler(RequestHandler):
     ) -> AsyncGenerator[Event]:
         with _serving(params, context) as call:
             history = _history(params.configuration)
-            _check_parts(params.message)
             task_id, logged = await call.take(params)
             record = await call.dialogues.read(task_id, history, with_result=logged is None)
             if logged is not None:

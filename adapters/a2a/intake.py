@@ -6,7 +6,15 @@ from typing import Any
 from a2a import types
 from a2a.utils.errors import ContentTypeNotSupportedError
 
-from reach_fabric.adapters.a2a.parts import EXACT_UP_TO, JSON, NotPlain, message_json, value_in
+from reach_fabric.adapters.a2a.parts import (
+    DEEPEST,
+    EXACT_UP_TO,
+    JSON,
+    NotPlain,
+    is_portable,
+    message_json,
+    value_in,
+)
 from reach_fabric.fabric.replies.shapes import Shape, Unfitting
 from reach_fabric.protocols.errors import Rejected
 
@@ -28,6 +36,17 @@ def _has_rounded_number(value: Any) -> bool:
     if isinstance(value, dict | list):
         return any(map(_has_rounded_number, value.values() if isinstance(value, dict) else value))
     return isinstance(value, float) and EXACT_UP_TO <= abs(value) <= 2**64
+
+
+def check_message(message: types.Message) -> None:
+    if not all(part.WhichOneof("content") for part in message.parts):
+        raise Rejected("each part needs one of text, raw, url and data")
+    metadata = (held for holder in (message, *message.parts) for held in holder.metadata.fields.values())
+    if not (is_portable(part.data for part in message.parts) and is_portable(metadata)):
+        raise Rejected(
+            f"data and metadata hold finite numbers and nest up to {DEEPEST} levels. "
+            f"Send deeper data as a text part of the type {JSON}."
+        )
 
 
 def given_in(message: types.Message, schema: Schema | None) -> Any:

@@ -4,6 +4,7 @@ Protobuf holds every number as a double and nests only so deep, so a value that 
 as JSON text.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -19,15 +20,37 @@ ModelT = TypeVar("ModelT", models.A2AMessage, models.Artifact)
 
 JSON = "application/json"
 EXACT_UP_TO = 2**53
-_DEEPEST = 24
+DEEPEST = 24
 _FIELDS = {str: "string_value", bool: "bool_value"}
 
 
-def _survives(value: Any, room: int = _DEEPEST) -> bool:
+def _survives(value: Any, room: int = DEEPEST) -> bool:
     if isinstance(value, dict | list):
         members = value.values() if isinstance(value, dict) else value
         return room > 0 and all(_survives(member, room - 1) for member in members)
     return not isinstance(value, int) or abs(value) < EXACT_UP_TO
+
+
+def is_portable(members: Iterable[Value], room: int = DEEPEST) -> bool:
+    """Protobuf reads values from JSON that it can neither write as JSON nor read back from bytes."""
+    for value in members:
+        kind = value.WhichOneof("kind")
+        if kind == "number_value" and not math.isfinite(value.number_value):
+            return False
+        if kind in ("struct_value", "list_value"):
+            inner = value.list_value.values if kind == "list_value" else value.struct_value.fields.values()
+            if not (room and is_portable(inner, room - 1)):
+                return False
+    return True
+
+
+def wire_metadata(metadata: dict[str, Any] | None) -> dict[str, Any] | None:
+    if metadata is None or _survives(metadata):
+        return metadata
+    return {
+        name: held if _survives([held]) else pydantic_core.to_json(held).decode()
+        for name, held in metadata.items()
+    }
 
 
 def _fill(target: Value, value: Any) -> None:
@@ -87,14 +110,18 @@ def wire_parts(parts: Iterable[models.Part]) -> list[types.Part]:
     for part in parts:
         content = {name: held for name in ("text", "raw", "url") if (held := getattr(part, name)) is not None}
         wire = types.Part(**content) if content else data_part(part.data)
-        wire.MergeFrom(types.Part(filename=part.filename, media_type=part.media_type, metadata=part.metadata))
+        wire.MergeFrom(
+            types.Part(
+                filename=part.filename, media_type=part.media_type, metadata=wire_metadata(part.metadata)
+            )
+        )
         wired.append(wire)
     return wired
 
 
 def message_for(value: Any, **fields: Any) -> types.Message:
     if whole := marked(models.A2AMessage, value):
-        fields |= {"metadata": whole.metadata, "reference_task_ids": whole.reference_task_ids}
+        fields |= {"metadata": wire_metadata(whole.metadata), "reference_task_ids": whole.reference_task_ids}
         return types.Message(parts=wire_parts(whole.parts), **fields)
     return types.Message(parts=[part_for(value)], **fields)
 

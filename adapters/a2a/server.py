@@ -1,5 +1,6 @@
 """Routes requests under /a2a to an agent's card, or to the SDK's two bindings."""
 
+import re
 from typing import Any
 
 import pydantic_core
@@ -8,7 +9,7 @@ from a2a.server.request_handlers.response_helpers import build_error_response
 from a2a.server.routes import ServerCallContextBuilder, create_jsonrpc_routes, create_rest_routes
 from a2a.utils.constants import A2A_JSON_MEDIA_TYPE, VERSION_HEADER
 from a2a.utils.error_handlers import build_rest_error_payload
-from a2a.utils.errors import ContentTypeNotSupportedError
+from a2a.utils.errors import A2AError, ContentTypeNotSupportedError, InvalidRequestError
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -26,6 +27,7 @@ from reach_fabric.protocols.wording import clip
 _STATUSES = {"TASK_NOT_CANCELABLE": 409, "CONTENT_TYPE_NOT_SUPPORTED": 415}
 """Where the SDK answers 400, and A2A 1.0.0 says otherwise."""
 _CARD_LIFETIME = 60
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]|\xed[\xa0-\xbf]")
 
 
 class _Contexts(ServerCallContextBuilder):
@@ -82,25 +84,39 @@ class Server:
         for route, found in matches:
             if request.method in (route.methods or ()):
                 request.scope["path_params"] = found.groupdict()
-                response = await _refusal_of_type(request, is_rpc=path == "/") or await route.endpoint(
-                    request
-                )
+                response = await _early_refusal(request, is_rpc=path == "/") or await route.endpoint(request)
                 return response if path == "/" else _as_specified(response, request)
         if matches:
             raise Refusal(405, "method_not_allowed", f"{request.method} does nothing here")
         raise Refusal(404, "not_found", "A2A has no such path")
 
 
-async def _refusal_of_type(request: Request, is_rpc: bool) -> Response | None:
+async def _early_refusal(request: Request, is_rpc: bool) -> Response | None:
+    """For what the SDK would let through."""
     media_type = request.headers.get("content-type", JSON).partition(";")[0].strip().lower()
-    if media_type in (JSON, A2A_JSON_MEDIA_TYPE) or not await request.body():
+    body = await request.body()
+    error: A2AError | None = None
+    if body and media_type not in (JSON, A2A_JSON_MEDIA_TYPE):
+        error = ContentTypeNotSupportedError(f"send JSON, with the header `Content-Type: {JSON}`")
+    elif is_rpc and _has_lone_surrogate(body):
+        error = InvalidRequestError("the body is not valid JSON")
+    if error is None:
         return None
-    error = ContentTypeNotSupportedError(f"send JSON, with the header `Content-Type: {JSON}`")
     return (
         json_response(build_error_response(None, error))
         if is_rpc
         else json_response(build_rest_error_payload(error), 400)
     )
+
+
+def _has_lone_surrogate(body: bytes) -> bool:
+    """In a request's id, one could not be sent back."""
+    try:
+        if _SURROGATE.search(body):
+            pydantic_core.from_json(body)
+    except ValueError:
+        return True
+    return False
 
 
 def _as_specified(response: Response, request: Request) -> Response:

@@ -9,7 +9,14 @@ import pydantic_core
 from a2a import types
 from a2a.types import TaskState
 
-from reach_fabric.adapters.a2a.parts import data_part, marked, message_for, part_for, wire_parts
+from reach_fabric.adapters.a2a.parts import (
+    data_part,
+    marked,
+    message_for,
+    part_for,
+    wire_metadata,
+    wire_parts,
+)
 from reach_fabric.fabric.client.views import event_of
 from reach_fabric.fabric.store.dialogues import DialogueRecord, DialogueState
 from reach_fabric.protocols import a2a as models
@@ -59,7 +66,7 @@ def _artifacts(result: Any) -> list[types.Artifact]:
             name=artifact.name,
             description=artifact.description,
             parts=wire_parts(artifact.parts),
-            metadata=artifact.metadata,
+            metadata=wire_metadata(artifact.metadata),
         )
         for place, artifact in enumerate(filter(None, several), 1)
     ]

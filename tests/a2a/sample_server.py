@@ -34,6 +34,9 @@ class Sample(AgentExecutor):
         text = context.get_user_input()
         if text == "hello":
             return await event_queue.enqueue_event(new_text_message("Hello World"))
+        if text == "hesitant":
+            await self.go_on.wait()
+            self.go_on, text = asyncio.Event(), "slow"
         task = context.current_task
         if task is None:
             task = new_task_from_user_message(context.message)
@@ -85,6 +88,7 @@ async def sample_server(binding="JSONRPC", streaming=True, card_url=None, port=0
             types.AgentInterface(url=card_url or sample.url, protocol_binding=binding, protocol_version="1.0")
         ],
         capabilities=types.AgentCapabilities(streaming=streaming),
+        skills=[types.AgentSkill(id="all", name="all", description="Everything.", tags=["test"])],
         default_input_modes=["text/plain"],
         default_output_modes=["text/plain"],
     )
