@@ -224,7 +224,7 @@ def messages_needed(rounds: list[Round]) -> int | None:
 async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("populations", nargs="*", metavar="POPULATION", help=", ".join(POPULATIONS))
-    parser.add_argument("--people", type=int, default=500)
+    parser.add_argument("--people", type=int, default=300)
     parser.add_argument("--messages", type=int, default=90)
     parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
     given = parser.parse_args()

@@ -127,7 +127,9 @@ class Desk:
         if not is_copy:
             change.watch = watch_of(case, carries or self.message, channel)
         if self.message.goal:
-            change.charge = charge_of(case, self.message.goal, channel, step.options[0].is_rationed)
+            watch = change.watch[1] if change.watch else None
+            change.charge = charge_of(case, self.message.goal, channel, step.options[0].is_rationed, watch)
+            self._cases.tallies.add(change.charge)
         if says and rules.no_repeat and case.is_notice:
             change.says, change.window = (
                 [fingerprint(message) for message in says],

@@ -5,7 +5,7 @@ dearer channels go to those people for whom they make the most difference.
 """
 
 from reach_fabric.fabric.routing.case import Case, goal_name
-from reach_fabric.fabric.store.routes import Charge, Tally
+from reach_fabric.fabric.store.routes import Charge, Tally, Watch
 from reach_fabric.protocols.goal import Goal
 from reach_fabric.protocols.split import place_of
 
@@ -59,7 +59,9 @@ def prices(case: Case, goal: Goal, costs: dict[str, float]) -> dict[str, float]:
     return found
 
 
-def charge_of(case: Case, goal: Goal, channel: str, is_rationed: bool) -> Charge:
+def charge_of(case: Case, goal: Goal, channel: str, is_rationed: bool, watch: Watch | None) -> Charge:
     cost, name = case.settings.channels[channel].abilities.cost, goal_name(case.delivery.message)
     assert name
-    return Charge(name, _new_messages(case), cost, goal.cost if is_rationed else None)
+    messages = _new_messages(case)
+    expected = watch.expected if watch and messages else None
+    return Charge(name, messages, cost, expected, goal.cost if is_rationed else None)

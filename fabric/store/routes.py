@@ -106,6 +106,8 @@ class Charge(Struct, omit_defaults=True, gc=False):
     goal: str
     messages: int
     cost: float
+    expected: float | None = None
+    """The chance of an open, for a message's first send if that can be reported."""
     ceiling: float | None = None
     """If the send would pass it by now, the store has the handler run again."""
 

@@ -86,7 +86,9 @@ def _show(found: "Explanation") -> None:
         figures = [] if candidate.score is None else [candidate.score, *candidate.parts.values()]
         table.add_row(candidate.channel, *([f"{figure:.2f}" for figure in figures] or ["-"]))
     out.print()
-    out.print(table)
+    # A narrow terminal may wrap the lines, but no figure or heading is cut.
+    table.width = out.measure(table, options=out.options.update_width(1000)).maximum
+    out.print(table, crop=False)
     for candidate in found.candidates:
         if candidate.reason:
             verdict = "is ruled out" if candidate.barred_by else "would cut it"
@@ -113,12 +115,8 @@ def _show_responses(found: "Explanation") -> None:
     from reach_fabric.protocols.wording import inert
 
     table = Table("channel", box=None, pad_edge=False)
-    for heading in (
-        "sent",
-        "opened",
-        inert(f"group {found.group}") if found.group else "everyone",
-        "expected",
-    ):
+    group = inert(f"group {found.group}") if found.group else "everyone"
+    for heading in ("sent", "opened", group, "expected"):
         table.add_column(heading, justify="right")
     for one in found.responses:
         counts = ("-", "-") if one.rate is None else (f"{one.sent:.1f}", f"{one.opened:.1f}")

@@ -1,7 +1,13 @@
 """What the routing tests ask of a running app."""
 
+import asyncio
 from datetime import timedelta
 from zoneinfo import ZoneInfo
+
+from reach_fabric.fabric.delivery.receipts import record_receipt
+from reach_fabric.protocols.channel import Receipt
+
+READS = {"abilities": {"receipts": ["read"]}}
 
 
 def texts(fabric, person=None):
@@ -30,3 +36,22 @@ async def advance_to(fabric, hour, zone="Asia/Shanghai"):
     now = (await fabric.now()).astimezone(ZoneInfo(zone))
     then = now.replace(hour=hour, minute=0, second=1, microsecond=0)
     await fabric.advance((then - now) % timedelta(days=1))
+
+
+def crowd(size, prefix="p", **profile):
+    ids = [f"{prefix}{number}" for number in range(size)]
+    return {id: {"addresses": {"chat": f"@{id}", "mail": f"{id}@example.com"}, **profile} for id in ids}
+
+
+async def play_opens(fabric, opened):
+    """Each is a channel and a delivery's id. They are opened within an hour, and five more pass."""
+    session, hour = fabric._session, 3_600_000
+    await session.store.advance(hour // 2)
+    await asyncio.gather(*(record_receipt(session, channel, Receipt(id, "read")) for channel, id in opened))
+    await session.store.advance(5 * hour + hour // 2)
+
+
+async def send_round(fabric, people, message, opens, **options):
+    records = await asyncio.gather(*(fabric.ask(f"person:{id}", message, **options) for id in people))
+    await play_opens(fabric, [(one.channel, one.id) for one in records if opens(one.person, one.channel)])
+    return records

@@ -10,10 +10,9 @@ from reach_fabric.fabric.delivery.receipts import record_receipt
 from reach_fabric.fabric.routing.explain import explain
 from reach_fabric.protocols.channel import Receipt
 from tests.routing.conftest import PEOPLE, app_with
-from tests.routing.looking import reasons, statuses, submit_all, texts, ways
+from tests.routing.looking import READS, reasons, statuses, submit_all, texts, ways
 from tests.support import failure_of, until
 
-READS = {"abilities": {"receipts": ["read"]}}
 SHORT = {"abilities": {"size": 120}}
 LONG = "word " * 100 + "end"
 

@@ -1,6 +1,6 @@
 -- responses: how often messages are opened on each channel, by each person, by their group and by everyone.
 --
---   responses:XXXX    by id, the figures of those whose id hashes to XXXX. Small hashes take a third of the memory.
+--   responses:XXXX    by id, the figures of those whose id hashes to XXXX. Small hashes take half the memory.
 --   group-responses   by tag, a group's figures; under '', everyone's
 --
 -- Figures are {at, cells}, with a cell for each channel as it stood `at`. Every count fades by `settings.half_life`.

@@ -116,6 +116,8 @@ function ops.note_route(id, run, route, change)
   if change.unsent then routes.unsay(task) end
   if change.unsent and task.charge then goals.refund(task) end
   if charge then goals.charge(task, charge) end
+  -- A task that is handed on is watched anew for each person.
+  if task.watched and not task.route then task.watched = nil end
   if change.watch then
     task.watched = task.watched or {}
     task.watched[change.watch[1]] = change.watch[2]
