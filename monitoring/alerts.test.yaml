@@ -151,3 +151,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, address: "channel:fallen"}
             exp_annotations: {summary: "The delivery rate of channel:fallen is more than 5 points under its baseline."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'reach_history_stalled{reach_app="shop"}', values: 0x4 1x5}
+      - {series: 'reach_history_stalled{reach_app="blog"}', values: 0x10}
+    alert_rule_test:
+      - alertname: ReachHistoryStalled
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, reach_app: shop}
+            exp_annotations: {summary: "The history of shop is not being archived, so its Redis is filling up."}

@@ -73,6 +73,12 @@ groups:
         annotations:
           summary: "{{ $value }} failed tasks of {{ $labels.reach_app }} await review."
 
+      - alert: ReachHistoryStalled
+        expr: reach_history_stalled == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The history of {{ $labels.reach_app }} is not being archived, so its Redis is filling up."
+
       - alert: ReachRateSaturated
         expr: reach_rate_wait_seconds > 60
         for: 10m

@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
+from dataclasses import replace
 from datetime import date
 
 from reach_fabric.adapters.history import upkeep
@@ -30,13 +31,15 @@ _REVIEW_PAGE = 1000
 class Archiver:
     def __init__(self, session: Session) -> None:
         self._session, self._backlog, self._turn = session, Backlog(session.store), asyncio.Lock()
+        self._series = ""
         self._least_number: int | None = None
         self._surveyed_at = self._tidied_at = -math.inf
         self._untidy: set[date] = set()
 
     @property
     def _archive(self) -> Archive:
-        return Archive(files_of(self._session), self._require_lease)
+        files = replace(files_of(self._session), scratch_prefix=f"reach-history-{self._series}-")
+        return Archive(files, self._require_lease)
 
     def _require_lease(self) -> None:
         renewal = self._backlog.renew_lease(self._session.limits.lease)
@@ -117,7 +120,8 @@ class Archiver:
         while reviewed := await store.review(first, _REVIEW_PAGE):
             await self._backlog.adopt(reviewed)
             first += _REVIEW_PAGE
-        series, stored = (await progress_of(store)).series, await asyncio.to_thread(self._archive.stored)
+        self._series = series = (await progress_of(store)).series or ""
+        stored = await asyncio.to_thread(self._archive.stored)
         self._least_number = max((part.last + 1 for part in stored if part.series == series), default=0)
 
     async def _move_all(self) -> None:
@@ -127,7 +131,7 @@ class Archiver:
     async def _move_batch(self) -> bool:
         """Returns whether all is archived that had happened when it began."""
         batch = await self._backlog.begin(LARGEST_BATCH, self._least_number or 0)
-        with closing(Intake(self._session.store)) as intake:
+        with closing(Intake(self._session.store, self._archive.files)) as intake:
             has_adopted = await intake.read(self._backlog, batch)
             await self._write(intake, batch)
             await self._backlog.end(intake.spool.count)
@@ -146,7 +150,8 @@ class Archiver:
         if is_survey:
             oldest = max(progress.now - round(self._session.settings.history.retention * 1000), 0)
             await asyncio.to_thread(upkeep.expire, archive, instant(oldest).date())
-        await asyncio.to_thread(upkeep.merge, archive, days, progress.series or "", progress.batch)
+            await asyncio.to_thread(archive.files.clear_scratch)
+        await asyncio.to_thread(upkeep.merge, archive, days, self._series, progress.batch)
         self._untidy, self._tidied_at = (
             await asyncio.to_thread(upkeep.remove_replaced, archive, days),
             progress.now,

@@ -10,6 +10,7 @@ from reach_fabric.adapters.history import upkeep
 from reach_fabric.adapters.history.convert import add_result, event_row, may_be_unsent, task_row
 from reach_fabric.adapters.history.late import late_rows
 from reach_fabric.fabric.history.archive import Archive, spooled
+from reach_fabric.fabric.history.files import Files
 from reach_fabric.fabric.history.parts import current
 from reach_fabric.fabric.history.rows import Row
 from reach_fabric.fabric.history.spool import Spool
@@ -28,8 +29,8 @@ def _has_unlogged(root: Root) -> bool:
 
 
 class Intake:
-    def __init__(self, store: Store) -> None:
-        self._store, self._folder = store, Path(tempfile.mkdtemp(prefix="reach-history-"))
+    def __init__(self, store: Store, files: Files) -> None:
+        self._store, self._folder = store, Path(tempfile.mkdtemp(prefix=files.scratch_prefix))
         self.spool = Spool(self._folder)
         self._late: list[Logged] = []
         self._erased: dict[str, int] = {}

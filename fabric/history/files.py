@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 UNFINISHED = ".partial"
 """The suffix of a local file until it is whole."""
+_ABANDONED_AFTER = 3600
 
 
 class Stat(NamedTuple):
@@ -33,6 +35,7 @@ class Files:
     root: str
     endpoint: str | None = None
     region: str | None = None
+    scratch_prefix: str = "reach-files-"
 
     @classmethod
     def at(cls, settings: HistorySettings, data_dir: str, app: str) -> "Files":
@@ -119,8 +122,15 @@ class Files:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(prefix="reach-files-") as folder:
+        with tempfile.TemporaryDirectory(prefix=self.scratch_prefix) as folder:
             yield Path(folder)
+
+    def clear_scratch(self) -> None:
+        """What a killed process has left under this `scratch_prefix`."""
+        for folder in Path(tempfile.gettempdir()).glob(f"{self.scratch_prefix}*"):
+            with suppress(OSError):
+                if folder.stat().st_mtime < time.time() - _ABANDONED_AFTER:
+                    shutil.rmtree(folder)
 
     @contextmanager
     def duckdb(self, threads: int | None = None) -> Iterator["DuckDBPyConnection"]:

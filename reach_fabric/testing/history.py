@@ -24,7 +24,7 @@ class LazyArchiver(Archiver):
 
     async def _move_batch(self) -> bool:
         batch = await self._backlog.begin(LARGEST_BATCH, self._least_number or 0)
-        intake = self._kept[0] if self._kept else Intake(self._session.store)
+        intake = self._kept[0] if self._kept else Intake(self._session.store, self._archive.files)
         self._kept, before = (intake, batch), intake.spool.count
         has_adopted = await intake.read(self._backlog, batch)
         await self._backlog.end(intake.spool.count - before)

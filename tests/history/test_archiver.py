@@ -22,7 +22,9 @@ from reach_fabric.fabric.history.files import Files
 from reach_fabric.fabric.history.parts import Part, current, merges
 from reach_fabric.fabric.history.rows import Row
 from reach_fabric.fabric.store.archive import Backlog, LeaseLost
+from reach_fabric.fabric.store.measure import measure
 from reach_fabric.fabric.store.server import ask_once
+from reach_fabric.fabric.telemetry.metrics_series import samples_of
 from reach_fabric.protocols.history import HistorySettings
 from tests.fixtures.app import app as kept_app
 from tests.history.conftest import DAY, bare_app
@@ -172,6 +174,8 @@ async def test_a_stall_is_reported_with_its_cause_and_ends_with_nothing_lost(fle
         assert (alert.kind, "NotADirectoryError" in alert.text) == ("history_stalled", True)
         (finding,) = await check_history(fabric.redis_url, "test", HistorySettings())
         assert (finding.status, "NotADirectoryError" in finding.message) == ("problem", True)
+        samples = samples_of(await measure(bare.store, {}), {}, {})
+        assert [value for family, _, value in samples if family.name == "reach.history.stalled"] == [1]
         in_the_way.unlink()
         await fabric.history.flush()
         status = await fabric.history.status()

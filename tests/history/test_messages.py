@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from reach_fabric import Message, Question, Rejected, TaskGone
+from reach_fabric import Message, Permanent, Question, Rejected, TaskGone
 from reach_fabric.fabric.delivery.unsubscribe import Subscription, unsubscribe
 from reach_fabric.fabric.store.server import ask_once
 from tests.history.conftest import CONFIG, DAY, events, history_app, rows
@@ -186,3 +186,29 @@ async def test_erasing_reaches_the_files_and_what_waits_and_keeps_the_totals(fab
     folder = fabric._session.settings.data_dir
     in_any_file = f"SELECT DISTINCT person FROM read_parquet('{folder}/files/**/*.parquet') ORDER BY 1"
     assert await fabric.history.query(in_any_file) == [{"person": "bo"}, {"person": None}]
+
+
+async def test_a_task_that_was_handed_to_someone_erased_does_not_name_them(app):
+    @app.agent(handoff=["person:ann"])
+    async def stuck(ctx, text: str) -> str:
+        raise Permanent("no")
+
+    async with app.test() as fabric:
+        await fabric.submit(stuck, "x")
+        await fabric.settle()
+        await fabric.people.erase("ann")
+        await fabric.advance(3 * DAY)
+        assert await rows(fabric, "person", "kind = 'task' AND agent = 'stuck'") == [None]
+        assert await rows(fabric, "event", "person NOT NULL") == []
+
+
+async def test_a_campaign_is_archived_with_its_labels():
+    people = {f"p{number}": {"addresses": {"mail": f"a{number}"}, "tags": ["vip"]} for number in range(5)}
+    config = CONFIG | {"people": people, "templates": {"offer": {"text": "Sale"}}}
+    async with history_app(**config).test() as fabric:
+        campaign = await fabric.submit("audience:vip", Message(template="offer"))
+        await campaign.result()
+        assert await rows(fabric, "campaign, template, count(*)", "event = 'sent' GROUP BY ALL") == [
+            (campaign.id, "offer", 5)
+        ]
+        assert await rows(fabric, "address, event", f"task_id = '{campaign.id}'") == [("audience:", "done")]

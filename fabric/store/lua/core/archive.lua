@@ -50,6 +50,9 @@ function archive.note_end(task, root)
   local entry, cause = archive.entry(task), task.causes and task.causes[1]
   entry.state, entry.ended, entry.started, entry.run, entry.attempt = task.state, task.ended, task.started, task.run, task.attempt
   entry.tried_on, entry.setback, entry.cost = task.tried_on, task.setback, task.cost
+  -- An agent's task outlives the erasure of someone to whom it was handed.
+  local person = task.hop and string.match(task.to, '^person:(.+)')
+  if person and not people.load_even_if_removed(person) then entry.to = 'person:' end
   if cause then entry.causes = {{reason = cause.reason, kind = cause.kind}} end
   if task.spent then entry.spent, entry.itemised, task.itemised = task.spent, task.itemised, task.spent end
   if task.cost then task.cost = nil end
