@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from reach_fabric.fabric.client.explain import describe_wait, name_of, state_of
 from reach_fabric.fabric.reports.cells import shown
-from reach_fabric.protocols.address import PERSON, ROUTER, split_reply
+from reach_fabric.protocols.address import AUDIENCE, CAMPAIGNS, PERSON, ROUTER, split_reply
 from reach_fabric.protocols.events import Status, instant
 from reach_fabric.protocols.reports import Column
 from reach_fabric.protocols.wording import clip, duration
@@ -64,9 +64,11 @@ def detail(status: Status) -> str:
 
 
 def link_to(address: str) -> str:
-    """The page of a person, or the tasks of anything else."""
+    """The page of a person or of campaigns, or the tasks of anything else."""
     if address == ROUTER:
         return "/console/people"
+    if address == CAMPAIGNS or address.startswith(AUDIENCE):
+        return "/console/campaigns"
     if address.startswith(PERSON):
         return "/console/people?" + urlencode({"find": split_reply(address)[0].removeprefix(PERSON)})
     return "/console/tasks?" + urlencode({"address": address})

@@ -16,10 +16,10 @@ from reach_fabric.fabric.store.glimpse import Fold, Glimpse, glimpse_of, offspri
 from reach_fabric.protocols.address import is_for_people
 from reach_fabric.protocols.content import Decision
 from reach_fabric.protocols.errors import TaskGone
-from reach_fabric.protocols.events import Event, Status, instant
+from reach_fabric.protocols.events import Event, Status, TaskTree, instant
 
 MOST_ROWS = 200
-_MOST_SCANNED = 5000
+_MOST_SCANNED, _ARCHIVED_PAGE = 5000, 50
 _LAST_PROGRESS, _MOST_NOTES, _SHOWN_WAITS = 5, 30, 3
 _OUTCOMES = ("receipt", "failure")
 _OWN_WAITS = ("signal:", "timer:", "rate:", "mail:")
@@ -29,7 +29,7 @@ _OWN_WAITS = ("signal:", "timer:", "rate:", "mail:")
 @dataclass(frozen=True)
 class Note:
     at: datetime
-    kind: Literal["progress", "retry", "handoff", "hold", "route", "receipt", "failure"]
+    kind: Literal["progress", "retry", "handoff", "hold", "route", "receipt", "failure", "history"]
     text: str
 
 
@@ -64,7 +64,7 @@ class Row:
         status = self.status
         reasons = list(dict.fromkeys(why_waiting(status)))[:_SHOWN_WAITS]
         if self.notes and self.notes[-1].kind == "hold":
-            reasons.insert(0, self.notes[-1].text)
+            reasons.insert(0, f"is on hold: {self.notes[-1].text}")
         if status.last_error:
             reasons.append(f"its last error was {status.last_error}")
         return "; ".join(reasons)
@@ -80,6 +80,8 @@ class Timeline:
     rows: list[Row]
     start: datetime
     end: datetime
+    """Open tasks may run on past it."""
+    now: datetime
 
     def place(self, at: datetime) -> float:
         """In percent of the axis."""
@@ -87,7 +89,7 @@ class Timeline:
         return round(min(max((at - self.start).total_seconds() / span, 0), 1) * 100, 2)
 
     def end_of(self, row: Row) -> datetime:
-        return self.end if row.is_open else row.status.since
+        return self.now if row.is_open else row.status.since
 
     @property
     def stuck(self) -> list[Row]:
@@ -118,10 +120,33 @@ async def timeline_of(
                 room, scans = room - len(page.shown), scans - (page.next - first)
                 below += row.children
         level, first, folds = below, 0, True
-    now, rows = instant(await session.store.now()), [row for top in tops for row in top.walk()]
-    ends = [now if row.is_open else row.status.since for row in rows]
-    ends += [note.at for row in rows for note in row.notes]
-    return Timeline(tops, min((row.status.created_at for row in rows), default=now), max(ends, default=now))
+    return _on_one_axis(tops, instant(await session.store.now()))
+
+
+def archived_timeline(tree: TaskTree, first: int) -> Timeline:
+    def row_of(tree: TaskTree) -> Row:
+        notes = [Note(event.at, "history", event.text) for event in tree.milestones]
+        kept = _thinned(notes)
+        return Row(tree.status, kept, len(notes) - len(kept), len(tree.children))
+
+    rows = [(row_of(tree), tree)]
+    for row, branch in rows:
+        if len(rows) < MOST_ROWS:
+            shown = branch.children[first : first + _ARCHIVED_PAGE]
+            row.children, row.shown_to, first = list(map(row_of, shown)), first + len(shown), 0
+            rows += zip(row.children, shown, strict=True)
+    return _on_one_axis([rows[0][0]], tree.status.since)
+
+
+def _on_one_axis(tops: list[Row], now: datetime) -> Timeline:
+    rows = [row for top in tops for row in top.walk()]
+    moments = [at for row in rows for at in (row.status.created_at, *(note.at for note in row.notes))]
+    moments += [row.status.since for row in rows if not row.is_open]
+    start, end = min(moments, default=now), max(moments, default=now)
+    if any(row.is_open for row in rows):
+        # Hours of waiting since would squeeze all that happened into a point.
+        end = max(min(now, end + (end - start) / 2), end) if end > start else now
+    return Timeline(tops, start, end, now)
 
 
 async def _rows(session: Session, task_ids: Iterable[str], parent: Row | None = None) -> list[Row]:
@@ -152,7 +177,7 @@ def _notes(status: Status, glimpse: Glimpse, report: DeliveryReport | None) -> l
     notes += [_logged(e) for e in events if not (e.kind == "progress" and e.text.endswith(reasons))]
     if report:
         notes += _receipts(report, status)
-    if status.causes:
+    if status.state == "failed":
         notes.append(Note(status.since, "failure", f"{status.causes[0].reason}: {status.causes[0].message}"))
     return sorted(notes, key=lambda note: note.at)
 
@@ -168,9 +193,10 @@ def _logged(event: Event) -> Note:
 
 
 def _decided(decision: Decision, status: Status) -> Note:
-    what = " ".join(filter(None, [decision.channel, decision.outcome]))
-    text = f"{what}: {decision.reason} ({decision.rule})"
-    return Note(decision.at or status.created_at, "hold" if decision.outcome == "held" else "route", text)
+    at, why = decision.at or status.created_at, f"{decision.reason} ({decision.rule})"
+    if decision.outcome == "held":
+        return Note(at, "hold", why)
+    return Note(at, "route", f"{' '.join(filter(None, [decision.channel, decision.outcome]))}: {why}")
 
 
 def _receipts(report: DeliveryReport, status: Status) -> list[Note]:

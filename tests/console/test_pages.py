@@ -5,6 +5,7 @@ import html
 import re
 from datetime import UTC, datetime
 from html.parser import HTMLParser
+from unittest.mock import AsyncMock
 from urllib.parse import quote
 
 import pytest
@@ -13,7 +14,9 @@ from reach_fabric import Context, Message, Permanent, Question
 from reach_fabric.adapters.console.charts import drawing_of
 from reach_fabric.adapters.console.map import HEIGHT, WIDTH, map_of
 from reach_fabric.adapters.console.timeline import MOST_ROWS, timeline_of
+from reach_fabric.fabric.history.client import History
 from reach_fabric.protocols.health import QueueOverview
+from reach_fabric.protocols.history import ArchiveStatus
 from reach_fabric.protocols.reports import Chart, Column, Report
 from tests.console.scene import HOSTILE, WORDLESS, busy_newsroom, config_with
 from tests.gateway.support import running_gateway
@@ -126,7 +129,10 @@ async def test_a_held_message_says_which_rule_holds_it(reach):
     await fabric.ask("person:reader-0", Message("one"))
     held = await fabric.submit("person:reader-0", Message("two"))
     await fabric.settle()
-    (row,) = (await timeline_of(fabric._session, [held.id])).stuck
+    await fabric.advance(600)
+    timeline = await timeline_of(fabric._session, [held.id])
+    (row,) = timeline.stuck
+    assert (timeline.end_of(row) - timeline.start).total_seconds() >= 600
     assert [note.kind for note in row.notes] == ["route", "hold"]
     assert "(cap)" in row.why and "waits for a timer" in row.why
 
@@ -158,6 +164,32 @@ async def test_an_answer_is_checked_counts_once_and_leads_only_back_to_the_conso
             await http.post(f"/console/campaigns/{scene.later.id}/{action}")
             await scene.fabric.settle()
             assert (await scene.fabric.campaigns.get(scene.later.id)).state == state
+
+
+async def test_a_trimmed_task_is_shown_from_the_history_in_pages():
+    app = make_app(retention=60)
+
+    @app.agent
+    async def fan(ctx: Context, n: int) -> None:
+        await asyncio.gather(*(ctx.ask(fan, 0, idempotency_key=str(k)) for k in range(n)))
+
+    async with running_gateway(app) as gate, gate.client() as http:
+        task = await gate.fabric.submit(fan, 60)
+        await task.result()
+        await gate.fabric.record(task.id, "purchase", value=30)
+        await gate.fabric.history.flush()
+        await gate.fabric.advance(120)
+        page = await http.get(f"/console/tasks/{task.id}")
+        assert "Redis has trimmed it" in page.text and "recorded purchase worth 30" in page.text
+        assert "subtasks 51 to 60 of 60" in words_in(await http.get(link_in(page, "Next")))
+
+
+async def test_a_report_says_when_the_history_is_stalled(monkeypatch):
+    async with running_gateway(make_app()) as gate, gate.client() as http:
+        assert "stalled" not in words_in(await http.get("/console/reports"))
+        stalled = ArchiveStatus(lag=90, stalled=True, error="disk full")
+        monkeypatch.setattr(History, "status", AsyncMock(return_value=stalled))
+        assert "the last 90.0 s are missing here. disk full" in words_in(await http.get("/console/reports"))
 
 
 async def test_huge_trees_and_long_queues_fold_and_page_with_nothing_lost():

@@ -175,7 +175,7 @@ async def other_port(html):
         yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
 
 
-async def test_a_page_on_another_port_can_neither_post_nor_frame(page):
+async def test_a_page_on_another_port_cannot_post(page):
     async with busy_newsroom() as scene:
         await sign_in(page, scene.gate)
         url, question = scene.gate.url, await scene.fabric.replies.of_task(scene.handed.id)

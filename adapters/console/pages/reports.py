@@ -33,5 +33,6 @@ async def show(visit: Visit) -> Response:
         report=found,
         drawing=found and drawing_of(found),
         problem=problem,
+        archive=await visit.fabric.history.status(),
         download=f"/v1/reports/{name}?" + urlencode({**query, "limit": MOST_ROWS, "format": "csv"}),
     )

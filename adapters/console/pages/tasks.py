@@ -8,11 +8,13 @@ import msgspec
 from fastapi import Response
 from fastapi.responses import RedirectResponse
 
-from reach_fabric.adapters.console.timeline import timeline_of
+from reach_fabric.adapters.console.timeline import archived_timeline, timeline_of
 from reach_fabric.adapters.console.visit import HOME, PAGE_SIZE, Visit
+from reach_fabric.fabric.history.trace import archived_tree
 from reach_fabric.fabric.replies.answering import Answering
 from reach_fabric.fabric.store.glimpse import excerpt_of
-from reach_fabric.protocols.errors import Rejected, TaskGone
+from reach_fabric.fabric.telemetry.environment import trace_ui
+from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.events import State, Status
 
 _FILTERS = "address", "state", "key", "conversation"
@@ -42,7 +44,7 @@ async def show(visit: Visit) -> Response:
     task, answering = visit.fabric.task(visit.request.path_params["id"]), Answering(visit.session)
     timeline = await timeline_of(visit.session, [task.id], visit.place(), folds=not visit.given("all"))
     if not timeline.rows:
-        raise TaskGone(task.id)
+        return await _show_archived(visit, task.id)
     body, size = await excerpt_of(visit.session.store, task.id, _SHOWN_BYTES)
     with suppress(msgspec.DecodeError):
         body = msgspec.json.format(body)
@@ -52,8 +54,17 @@ async def show(visit: Visit) -> Response:
         timeline=timeline,
         trace_url=await task.trace_url(),
         forms=await answering.forms([await answering.questions.of_task(task.id)]),
+        is_archived=False,
         body=body,
         unshown_bytes=max(size - _SHOWN_BYTES, 0),
+    )
+
+
+async def _show_archived(visit: Visit, task_id: str) -> Response:
+    tree, ui = await archived_tree(visit.session, task_id), trace_ui(visit.session.settings.trace_ui)
+    timeline, trace_url = archived_timeline(tree, visit.place()), ui and f"{ui}/trace/{tree.status.trace_id}"
+    return await visit.show(
+        "task", row=timeline.rows[0], timeline=timeline, trace_url=trace_url, is_archived=True
     )
 
 
