@@ -49,7 +49,16 @@ def _serve_bare(descriptor: int) -> None:
     interface = types.AgentInterface(
         url=_url_of(listener), protocol_binding="JSONRPC", protocol_version="1.0"
     )
-    card = types.AgentCard(name="bare", supported_interfaces=[interface], capabilities={"streaming": True})
+    about, modes = {"name": "echo", "description": "Echoes."}, ["application/json"]
+    card = types.AgentCard(
+        **about,
+        version="1",
+        supported_interfaces=[interface],
+        capabilities={"streaming": True},
+        default_input_modes=modes,
+        default_output_modes=modes,
+        skills=[{**about, "id": "echo", "tags": ["echo"]}],
+    )
     handler = DefaultRequestHandler(agent_executor=Echo(), task_store=InMemoryTaskStore(), agent_card=card)
     app = Starlette(routes=[*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/")])
     uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

@@ -33,7 +33,9 @@ _ASKING = types.TaskState.TASK_STATE_INPUT_REQUIRED
 def _serving(params: Any, context: ServerCallContext) -> Iterator[Call]:
     """Checks the request, and turns the fabric's errors into A2A's."""
     try:
-        validate_proto_required_fields(params)
+        # For a message, that would walk all of its data, and take a quarter of the request's time.
+        if not isinstance(params, types.SendMessageRequest):
+            validate_proto_required_fields(params)
         yield context.state["call"]
     except errors.A2AError:
         raise

@@ -39,6 +39,8 @@ def _has_rounded_number(value: Any) -> bool:
 
 
 def check_message(message: types.Message) -> None:
+    if not (message.message_id and message.role and message.parts):
+        raise Rejected("a message needs a messageId, the role ROLE_USER and at least one part")
     if not all(part.WhichOneof("content") for part in message.parts):
         raise Rejected("each part needs one of text, raw, url and data")
     metadata = (held for holder in (message, *message.parts) for held in holder.metadata.fields.values())

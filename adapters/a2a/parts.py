@@ -21,6 +21,9 @@ ModelT = TypeVar("ModelT", models.A2AMessage, models.Artifact)
 JSON = "application/json"
 EXACT_UP_TO = 2**53
 DEEPEST = 24
+MOST_VALUES = 50_000
+"""Protobuf converts each in Python, during which the process serves nobody else."""
+_NOT_MARKS = bytes(set(range(256)) - set(b'",'))
 _FIELDS = {str: "string_value", bool: "bool_value"}
 
 
@@ -68,9 +71,18 @@ def _fill(target: Value, value: Any) -> None:
         setattr(target, _FIELDS.get(type(value), "number_value"), value)
 
 
+def has_too_many_values(json: bytes) -> bool:
+    """They are counted by the commas outside strings."""
+    if json.count(b",") < MOST_VALUES:
+        return False
+    marks = json.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_MARKS)
+    return len(b"".join(marks.split(b'"')[::2])) >= MOST_VALUES
+
+
 def data_part(value: Any) -> types.Part:
-    if not _survives(value):
-        return types.Part(text=pydantic_core.to_json(value).decode(), media_type=JSON)
+    json = pydantic_core.to_json(value)
+    if has_too_many_values(json) or not _survives(value):
+        return types.Part(text=json.decode(), media_type=JSON)
     part = types.Part(media_type=JSON)
     _fill(part.data, value)
     return part

@@ -17,7 +17,7 @@ from starlette.routing import Route
 from reach_fabric.adapters.a2a.call import Call
 from reach_fabric.adapters.a2a.cards import Catalog, Served, card_of
 from reach_fabric.adapters.a2a.handler import Handler
-from reach_fabric.adapters.a2a.parts import JSON
+from reach_fabric.adapters.a2a.parts import JSON, MOST_VALUES, has_too_many_values
 from reach_fabric.adapters.a2a.sealing import Seal
 from reach_fabric.adapters.gateway.answers import Refusal, json_response
 from reach_fabric.adapters.gateway.door import Gateway, caller_of
@@ -98,6 +98,10 @@ async def _early_refusal(request: Request, is_rpc: bool) -> Response | None:
     error: A2AError | None = None
     if body and media_type not in (JSON, A2A_JSON_MEDIA_TYPE):
         error = ContentTypeNotSupportedError(f"send JSON, with the header `Content-Type: {JSON}`")
+    elif has_too_many_values(body):
+        error = InvalidRequestError(
+            f"a request has up to {MOST_VALUES:,} values. Send more as a text part of the type {JSON}."
+        )
     elif is_rpc and _has_lone_surrogate(body):
         error = InvalidRequestError("the body is not valid JSON")
     if error is None:

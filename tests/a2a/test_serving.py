@@ -475,6 +475,8 @@ async def test_what_protobuf_could_not_give_back_is_refused_or_sent_as_json_text
             (request(f'"parts": [{{"data": {nested(40)}}}]'), -32602),
             (request(f'"parts": [{{"text": "x"}}], "metadata": {nested(40)}'), -32602),
             (request('"parts": [{"text": "x", "metadata": {"a": [1e999]}}]'), -32602),
+            (request('"parts": []'), -32602),
+            (request(f'"parts": [{{"data": {[1] * 60_000}}}]'), -32600),
             (request('"parts": [{"text": "x"}]', '"\\ud800"'), -32600),
         ]:
             assert (await http.post("/a2a/echo", content=body)).json()["error"]["code"] == code
@@ -484,3 +486,6 @@ async def test_what_protobuf_could_not_give_back_is_refused_or_sent_as_json_text
             task = await task_after(client, types.Part(text=nested(depth), media_type="application/json"))
             assert task.artifacts[0].parts[0].WhichOneof("content") == kind
         assert task.artifacts[0].parts[0].text == nested(60)
+        many = "[" + '"\\",",' * 60_000 + "1]"
+        task = await task_after(client, types.Part(text=many, media_type="application/json"))
+        assert task.artifacts[0].parts[0].text == many
