@@ -1,8 +1,9 @@
 """One batch on its way from Redis to the files."""
 
+import asyncio
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import date
 from pathlib import Path
 
@@ -19,6 +20,25 @@ from reach_fabric.fabric.store.store import Store
 
 _PAGE = 2000
 """Reading so many keeps Redis for about a millisecond."""
+_CONNECTIONS = 8
+"""A busy Redis moves only so many bytes for each connection in each turn of its loop."""
+
+
+async def _in_parallel(backlog: Backlog, take: Callable[[Reader, int], Awaitable[None]], count: int) -> None:
+    pages = range(0, count, _PAGE)
+    left = iter(pages)
+
+    async def keep_taking() -> None:
+        async with backlog.reading() as reader:
+            for first in left:
+                await take(reader, first)
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in pages[:_CONNECTIONS]:
+                group.create_task(keep_taking())
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
 
 
 def _has_unlogged(root: Root) -> bool:
@@ -40,23 +60,30 @@ class Intake:
 
     async def read(self, backlog: Backlog, batch: Batch) -> bool:
         """Returns whether that has put more in the log."""
-        has_adopted = False
-        async with backlog.reading() as reader:
-            for first in range(0, batch.entries, _PAGE):
-                await self._take_logged(reader, await reader.logged(first, min(_PAGE, batch.entries - first)))
-            for first in range(0, batch.trees, _PAGE):
-                roots = await reader.roots(await backlog.tree_ids(first, _PAGE))
-                await self._take_ends(reader, [r for r in roots if r.archived != r.seq and not r.own])
-                if unlogged := [root.id for root in roots if _has_unlogged(root)]:
-                    await backlog.adopt(unlogged)
-                    has_adopted = True
-        return has_adopted
+        late: dict[int, list[Logged]] = {}
+        adopted: list[str] = []
 
-    async def _take_logged(self, reader: Reader, page: list[Logged]) -> None:
-        self._late += (entry for entry in page if entry.late)
-        self._erased |= {entry.erased: entry.at for entry in page if entry.erased}
-        self.spool.add([event_row(entry) for entry in page if entry.event and not entry.late])
-        await self._take_ends(reader, [entry for entry in page if entry.ended])
+        async def take_logged(reader: Reader, first: int) -> None:
+            page = await reader.logged(first, min(_PAGE, batch.entries - first))
+            late[first] = [entry for entry in page if entry.late]
+            for entry in page:
+                if entry.erased:
+                    self._erased[entry.erased] = max(entry.at, self._erased.get(entry.erased, 0))
+            self.spool.add([event_row(entry) for entry in page if entry.event and not entry.late])
+            await self._take_ends(reader, [entry for entry in page if entry.ended])
+
+        async def take_trees(reader: Reader, first: int) -> None:
+            roots = await reader.roots(await backlog.tree_ids(first, _PAGE))
+            await self._take_ends(
+                reader, [root for root in roots if root.archived != root.seq and not root.own]
+            )
+            adopted.extend(root.id for root in roots if _has_unlogged(root))
+
+        await _in_parallel(backlog, take_logged, batch.entries)
+        await _in_parallel(backlog, take_trees, batch.trees)
+        await backlog.adopt(adopted)
+        self._late += (entry for first in sorted(late) for entry in late[first])
+        return bool(adopted)
 
     async def _take_ends(self, reader: Reader, ends: Sequence[End]) -> None:
         rows = list(map(task_row, ends))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from reach_fabric import ReachError, TaskGone, connect
 from reach_fabric.actors.private_redis import private_redis
 from reach_fabric.adapters.history import archiver as archiver_module
-from reach_fabric.adapters.history import upkeep
+from reach_fabric.adapters.history import intake, upkeep
 from reach_fabric.adapters.history.archiver import Archiver
 from reach_fabric.adapters.history.checkup import check_history
 from reach_fabric.adapters.history.service import HISTORY
@@ -152,6 +152,17 @@ async def test_a_redis_restored_from_a_backup_overwrites_no_file(bare):
     ids += await bare.ask(1)
     await (await bare.archiver()).flush()
     assert bare.task_ids() == sorted(ids)
+
+
+async def test_a_batch_of_many_pages_has_each_row_once(bare, monkeypatch):
+    monkeypatch.setattr(intake, "_PAGE", 2)
+    ids = await bare.ask(21)
+    await asyncio.gather(*(bare.fabric.ask("planner", 0) for _ in range(21)))
+    await (await bare.archiver()).flush()
+    assert set(ids) < set(bare.task_ids())
+    assert bare.query("SELECT count(*) AS n, count(DISTINCT task_id) AS tasks FROM history") == [
+        {"n": 63, "tasks": 63}
+    ]
 
 
 async def test_a_graceful_stop_flushes(bare):
