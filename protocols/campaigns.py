@@ -11,7 +11,7 @@ CampaignState = Literal["freezing", "scheduled", "running", "paused", "done", "c
 
 
 class CampaignSettings(Section):
-    window: int = Field(default=1000, ge=1, le=10_000)
+    window: int = Field(default=512, ge=1, le=10_000)
     """Sends of one campaign that are on their way at once."""
     held: int = Field(default=250_000, ge=1)
     """Further ones that may wait for something of their person's, such as the morning or a receipt."""

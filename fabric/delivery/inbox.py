@@ -15,6 +15,8 @@ _DAY = 86400
 
 
 class InboxSettings(ChannelSettings):
+    concurrency: int = Field(default=512, ge=1)
+    """There is no provider to spare, and many sends share one disk sync."""
     keep: int = Field(default=200, ge=1, le=2000)
     """Messages for each person. Past that, the oldest goes."""
     days: float = Field(default=30, ge=1, le=3650)

@@ -23,6 +23,8 @@ async def test_each_member_gets_a_bulk_message_of_their_own_through_the_usual_ru
     assert len({sent.delivery.conversation for sent in fabric.sent}) == 28
     fractions = [event.data["fraction"] async for event in task.events() if event.kind == "progress"]
     assert len(fractions) > 2 and fractions == sorted(fractions)
+    sends = "SELECT campaign, count(*) AS sends FROM history WHERE event = 'sent' GROUP BY campaign"
+    assert await fabric.history.query(sends) == [{"campaign": task.id, "sends": 28}]
     [campaign] = await fabric.campaigns.list()
     assert (campaign.id, campaign.state, campaign.title, campaign.fraction) == (task.id, "done", "Spring", 1)
     assert list(campaign.failures) == [failure.id for failure in await fabric.review()]

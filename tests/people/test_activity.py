@@ -62,17 +62,18 @@ async def test_an_import_names_the_row_and_never_turns_activity_back(people, tmp
 
 
 async def test_reading_and_writing_count_as_activity_and_being_sent_to_does_not(reach):
-    app = app_with({"ann": {}, "bo": {}, "cy": {}}, CHANNELS | {"inbox": {"type": "inbox"}})
+    app = app_with({"ann": {}, "bo": {}, "cy": {}, "di": {}}, CHANNELS | {"inbox": {"type": "inbox"}})
 
     @app.agent(subscribes="channel:inbox")
     async def listener(ctx, text: str) -> None: ...
 
     fabric = await reach(app)
-    for person in ("ann", "bo", "cy"):
+    for person in ("ann", "bo", "cy", "di"):
         await fabric.ask(f"person:{person}", "Hi")
     await fabric.inbox.mark_all_read("ann")
     await fabric.reply(fabric.sent[1], "Hello")
-    assert {person.id async for person in fabric.people.all() if person.active_at} == {"ann", "bo"}
+    await fabric.receipt(fabric.sent[2], "read")
+    assert {person.id async for person in fabric.people.all() if person.active_at} == {"ann", "bo", "cy"}
 
 
 async def test_lists_and_empty_dates_as_exports_write_them(people, tmp_path):
