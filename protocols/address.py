@@ -5,6 +5,8 @@ import re
 from reach_fabric.protocols.errors import ConfigError
 
 PERSON, CHANNEL, TOPIC, AUDIENCE = "person:", "channel:", "topic:", "audience:"
+SYSTEM = "system:"
+"""Begins the fabric's own queues."""
 ROUTER = "system:router"
 """The queue that serves every person."""
 CAMPAIGNS = "system:campaigns"
