@@ -17,6 +17,7 @@ from reach_fabric.actors.supervisor import Supervisor
 from reach_fabric.actors.surroundings import Surroundings
 from reach_fabric.fabric.plan import Plan
 from reach_fabric.fabric.session import Session
+from reach_fabric.protocols.address import SYSTEM
 from reach_fabric.protocols.errors import ConfigError
 
 _SLOW_START = 30
@@ -62,7 +63,7 @@ def _first_counts(roles: Sequence[Role], can_grow: bool, replaces: bool) -> list
     """One replica of a user's agent that may rest at none is started too, to show that it can."""
     whole, unused, counts = placement.Room.whole(), placement.Room.unused(), []
     for role in roles:
-        count = role.replicas.least or int(not role.address.startswith("system:"))
+        count = role.replicas.least or int(not role.address.startswith(SYSTEM))
         if not can_grow:
             (whole if role.replicas.least else placement.Room.whole()).require(role, count)
         # What the earlier release holds is free only once that is retired.

@@ -18,7 +18,16 @@ from reach_fabric.fabric.store.records import Entry, Spec
 from reach_fabric.fabric.store.settings import Settings
 from reach_fabric.fabric.store.store import Store
 from reach_fabric.fabric.target import target_named
-from reach_fabric.protocols.address import AUDIENCE, CAMPAIGNS, CHANNEL, PERSON, ROUTER, TOPIC, is_for_people
+from reach_fabric.protocols.address import (
+    AUDIENCE,
+    CAMPAIGNS,
+    CHANNEL,
+    PERSON,
+    ROUTER,
+    SYSTEM,
+    TOPIC,
+    is_for_people,
+)
 from reach_fabric.protocols.errors import ConfigError
 from reach_fabric.protocols.mcp import MCP
 from reach_fabric.protocols.wording import suggest
@@ -145,7 +154,7 @@ def tool_of(agent: Agent[Any, Any]) -> str | None:
     if address.startswith(CHANNEL):
         about = f"Send a message on the {address.removeprefix(CHANNEL)} channel."
         return describe(address, about, "message", target_named(address).payload, keyed=False)
-    if address.startswith("system:"):
+    if address.startswith(SYSTEM):
         return None
     if address.startswith(MCP):
         # Its hosts store what the server lists.

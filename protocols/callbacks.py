@@ -7,7 +7,7 @@ from pydantic import AfterValidator, AnyHttpUrl, Field, ValidationError
 from reach_fabric.protocols.section import Section, Text
 
 
-def _base_url(given: str) -> str:
+def check_base_url(given: str) -> str:
     try:
         url = AnyHttpUrl(given)
     except ValidationError:
@@ -20,7 +20,7 @@ def _base_url(given: str) -> str:
 
 
 class Callbacks(Section):
-    public_url: Annotated[Text, AfterValidator(_base_url)] | None = None
+    public_url: Annotated[Text, AfterValidator(check_base_url)] | None = None
     """Where people and providers reach the server. Without it, nothing listens and questions have no link."""
     host: Text = "127.0.0.1"
     port: int = Field(default=8484, ge=1, le=65535)

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, ByteSize, Field
 
-from reach_fabric.protocols.callbacks import _base_url
+from reach_fabric.protocols.callbacks import check_base_url
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.section import Section, Text
 
@@ -45,7 +45,7 @@ class GatewaySettings(Section):
     enabled: bool = True
     host: Text = "127.0.0.1"
     port: int = Field(default=8700, ge=1, le=65535)
-    public_url: Annotated[Text, AfterValidator(_base_url)] | None = None
+    public_url: Annotated[Text, AfterValidator(check_base_url)] | None = None
     """Where callers reach it, if that is through a proxy."""
     body: ByteSize = Field(default=ByteSize(32 * 2**20), ge=1024, le=2**30)
     """The largest request, be it one task, a batch or a file of people."""

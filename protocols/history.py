@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from msgspec import Struct
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from reach_fabric.protocols.policy import Span, _seconds
+from reach_fabric.protocols.policy import Span, span_seconds
 from reach_fabric.protocols.section import Section, Text, fold_case
 
 _DAY = 86400
@@ -13,7 +13,7 @@ FOREVER = 36500 * _DAY
 
 
 def _or_forever(given: Any) -> Any:
-    return FOREVER if fold_case(given) == "forever" else _seconds(given)
+    return FOREVER if fold_case(given) == "forever" else span_seconds(given)
 
 
 def _at_least_a_day(seconds: float) -> float:

@@ -21,7 +21,7 @@ DAY = "day"
 MOST_GROUPS = 100
 
 
-def _seconds(given: Any) -> Any:
+def span_seconds(given: Any) -> Any:
     """Also `90s`, `5 min`, `6h`, `2 days`."""
     typed = _SPAN.fullmatch(fold_case(given)) if isinstance(given, str) else None
     if not typed or given.strip().lower().endswith("ms"):
@@ -66,7 +66,7 @@ def _check_part(name: str) -> str:
 
 
 _Part = Annotated[Name, Field(max_length=100), AfterValidator(_check_part)]
-Span = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=366 * 86400)]
+Span = Annotated[float, BeforeValidator(span_seconds), Field(gt=0, le=366 * 86400)]
 TimeOfDay = Annotated[time, BeforeValidator(_time_of_day)]
 Several = Annotated[tuple[T, ...], BeforeValidator(_listed)]
 Label = Annotated[Text, AfterValidator(str.casefold)]

@@ -8,11 +8,11 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 
-def _percent(given: Any) -> Any:
+def without_percent_sign(given: Any) -> Any:
     return given.strip().removesuffix("%").strip() if isinstance(given, str) else given
 
 
-Share = Annotated[float, BeforeValidator(_percent), Field(ge=0, le=100, allow_inf_nan=False)]
+Share = Annotated[float, BeforeValidator(without_percent_sign), Field(ge=0, le=100, allow_inf_nan=False)]
 
 
 def place_of(name: str, person: str) -> float:

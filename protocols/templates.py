@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, field
 
 from reach_fabric.protocols.language import Language
 from reach_fabric.protocols.section import Name, Section, Text, fold_case
-from reach_fabric.protocols.split import _percent
+from reach_fabric.protocols.split import without_percent_sign
 
 Tracked = Literal["opens", "clicks"]
 
@@ -70,7 +70,9 @@ Variants = Annotated[tuple[VariantTemplate, ...], BeforeValidator(_require_a_lis
 class Alternative(_Words):
     """One variant in an experiment. What it leaves out is the template's."""
 
-    weight: Annotated[float, BeforeValidator(_percent)] = Field(default=1, ge=0, allow_inf_nan=False)
+    weight: Annotated[float, BeforeValidator(without_percent_sign)] = Field(
+        default=1, ge=0, allow_inf_nan=False
+    )
     variants: Variants | None = None
 
 

@@ -6,29 +6,19 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack, overload
 
-from reach_fabric.adapters.a2a.agents import errand_agents, remote_agents
-from reach_fabric.adapters.callbacks.service import CALLBACKS
 from reach_fabric.adapters.channels.function import Send, channel_of
 from reach_fabric.adapters.channels.registry import ChannelPlan, plan_channels
 from reach_fabric.adapters.config_file import ConfigSource, load_config
-from reach_fabric.adapters.gateway.service import gateway_services
-from reach_fabric.adapters.history.service import check_storage, history_services
-from reach_fabric.adapters.mcp.remote import mcp_agents
+from reach_fabric.adapters.history.service import check_storage
 from reach_fabric.fabric.agent import Agent, AgentOptions
-from reach_fabric.fabric.audiences.runner import campaign_agent
 from reach_fabric.fabric.client.fabric import Fabric
-from reach_fabric.fabric.delivery.channel_agent import channel_agent
-from reach_fabric.fabric.delivery.upkeep import needs_upkeep
 from reach_fabric.fabric.host.context import Context
-from reach_fabric.fabric.people.declared import declared_people
 from reach_fabric.fabric.plan import Plan
-from reach_fabric.fabric.routing.canaries import check_policy
 from reach_fabric.fabric.routing.gates import Gate, GateFunction
-from reach_fabric.fabric.routing.router import router_agent
 from reach_fabric.fabric.schedules import Recurrence
-from reach_fabric.fabric.store.settings import Settings
 from reach_fabric.fabric.telemetry.environment import trace_ui
 from reach_fabric.fabric.telemetry.metrics import check_metrics_environment
+from reach_fabric.planning import make_plan, with_test_remotes
 from reach_fabric.protocols.address import check_name
 from reach_fabric.protocols.channel import Channel
 from reach_fabric.protocols.config import Config
@@ -183,9 +173,8 @@ class App:
 
         loaded = load_config(self.config if config is None else config, read_environment=False)
         outbox = Outbox()
-        agents = {**self.agents, **mcp_agents(loaded.mcp, loaded.origin, is_test=True)}
-        agents |= remote_agents(loaded, self.agents, is_test=True)
-        plan = self._plan(loaded, stand_ins(agents, replace or {}), outbox.capture(loaded, self._adapters))
+        agents = stand_ins(with_test_remotes(loaded, self.agents), replace or {})
+        plan = self._plan(loaded, agents, outbox.capture(loaded, self._adapters))
         return run_in_process(plan, outbox)
 
     def _plan(
@@ -195,27 +184,16 @@ class App:
         channels: Mapping[str, ChannelPlan],
         ui: str | None = None,
     ) -> Plan:
-        hosted = [
-            *agents.values(),
-            *remote_agents(config, self.agents, but=agents).values(),
-            *errand_agents(config),
-            *mcp_agents(config.mcp, config.origin, but=agents).values(),
-            *(channel_agent(c.name, c.adapter, c.settings) for c in channels.values()),
-        ]
-        check_policy(config.policy, channels, config.origin)
-        if channels:
-            hosted.append(router_agent(config.policy.replicas, list(self._gates.values())))
-            hosted.append(campaign_agent(config.campaigns))
-        if config.templates:
-            from reach_fabric.fabric.content.templates import check_templates
-
-            check_templates(config.templates, channels, config.origin)
-        settings = Settings.of(config, {name: channel.profile for name, channel in channels.items()}, ui)
-        services = [CALLBACKS] if config.callbacks.public_url or needs_upkeep(hosted) else []
-        services += gateway_services(config) + history_services(config.history)
-        schedules = [recurrence.checked(agents, settings) for recurrence in self._recurrences]
-        return Plan(
-            self.name, settings, hosted, set(agents), declared_people(config, settings), schedules, services
+        gates, recurrences = list(self._gates.values()), self._recurrences
+        return make_plan(
+            self.name,
+            config,
+            self.agents,
+            channels,
+            agents=agents,
+            gates=gates,
+            recurrences=recurrences,
+            trace_ui=ui,
         )
 
 

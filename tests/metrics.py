@@ -6,14 +6,10 @@ from contextlib import asynccontextmanager, suppress
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks.load import free_port
 from reach_fabric.fabric.telemetry.metrics import export_metrics_forever
-from tests.servers import HOST, closed_port
+from tests.servers import HOST
 from tests.support import until
-
-
-def free_port():
-    with closed_port() as port:
-        return port
 
 
 async def get(url, **options):

@@ -92,7 +92,7 @@ async def call_tool(
     tools = await caller_of(request).fabric.tools()
     if name not in tools:
         raise Refusal(404, "unknown", f"no tool called {clip(name, 100)!r} is up. {suggest(name, tools)}")
-    given = Submission(to=tools[name].address, payload=tools[name]._parameters.payload(arguments), key=key)
+    given = Submission(to=tools[name].address, payload=tools[name].payload_for(arguments), key=key)
     return outcome_response(await submit(request.scope, dict(request.headers.raw), given, wait))
 
 

@@ -18,6 +18,8 @@ _WAITS = {
 
 
 def describe_wait(wait: Wait) -> str:
+    if wait.address.startswith("signal:caller"):
+        return "its caller's answer"
     until = wait.until and wait.until.astimezone()
     return _WAITS[wait.kind].format(task_id=wait.task_id, address=wait.address, until=until)
 

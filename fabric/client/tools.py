@@ -178,12 +178,16 @@ class Tool:
         wrapped_in = self._described.wrapped_in
         return bool(wrapped_in and self.parameters["properties"].get(wrapped_in, {}).get("type") == "string")
 
+    def payload_for(self, arguments: Mapping[str, Any] | str) -> Any:
+        """What a call with these arguments sends to its address."""
+        return self._parameters.payload(arguments)
+
     async def __call__(self, /, **arguments: Any) -> Any:
         return await self.call(arguments)
 
     async def call(self, arguments: Mapping[str, Any] | str, **options: Unpack[Options]) -> Any:
         """`arguments` may be JSON text. Bad ones raise `Rejected`, in words that a model can act on."""
-        payload = self._parameters.payload(arguments)
+        payload = self.payload_for(arguments)
         result = await self._call(self.name, self.address, self._described.keyed, payload, options)
         return pydantic_core.to_jsonable_python(result)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from reach_fabric.fabric.store.batches import Outage
 from reach_fabric.fabric.store.link import Link
-from reach_fabric.protocols.address import AUDIENCE, PERSON, TOPIC
+from reach_fabric.protocols.address import AUDIENCE, PERSON, SYSTEM, TOPIC
 from reach_fabric.protocols.errors import ReachError, Rejected, TaskGone
 from reach_fabric.protocols.wording import clip, suggest
 
@@ -40,7 +40,7 @@ async def error_for(verdict: Any, link: Link) -> BaseException:
     code, detail = verdict["refused"], verdict.get("detail", "")
     if code in ("unknown", "no_queue"):
         names = await link.call(("names", detail))
-        known = [name for name in names if not name.startswith("system:")] if isinstance(names, list) else []
+        known = [name for name in names if not name.startswith(SYSTEM)] if isinstance(names, list) else []
         if code == "no_queue":
             known = [name for name in known if not name.startswith((PERSON, TOPIC))]
         return Rejected(f"{_MESSAGES[code].format(clip(detail, 100))}. {suggest(detail, known)}", "unknown")

@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from reach_fabric.cli.output import err, lines_of, out, print_json
-from reach_fabric.cli.payloads import read_payload as read_payload
 from reach_fabric.cli.payloads import reader_for
 from reach_fabric.cli.place import Place
 from reach_fabric.cli.trace import print_link

@@ -10,7 +10,6 @@ import pydantic_core
 from rich.console import Console
 
 from reach_fabric.protocols.errors import TaskFailed
-from reach_fabric.protocols.wording import duration as duration
 from reach_fabric.protocols.wording import inert
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)

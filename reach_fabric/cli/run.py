@@ -13,6 +13,7 @@ from reach_fabric.cli.loading import load_app, load_env_file
 from reach_fabric.cli.output import out, print_json
 from reach_fabric.fabric.client.connect import data_folder
 from reach_fabric.fabric.store.server import shown
+from reach_fabric.protocols.address import SYSTEM
 
 
 async def serve(
@@ -42,7 +43,8 @@ async def serve(
                 }
             )
         else:
-            out.print(f"{app.name} is running: {', '.join(addresses)}. Stop it with Ctrl-C.")
+            own = ", ".join(address for address in addresses if not address.startswith(SYSTEM))
+            out.print(f"{app.name} is running: {own}. Stop it with Ctrl-C.")
             show_entrance(gateway_url(app), folder)
         await stopping.wait()
         # A second signal ends the process at once, which loses nothing.

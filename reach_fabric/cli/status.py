@@ -8,7 +8,6 @@ from rich.table import Column, Table
 from reach_fabric.adapters.history.checkup import judge_archive
 from reach_fabric.cli.output import out, print_json
 from reach_fabric.cli.place import Place
-from reach_fabric.fabric.client.explain import describe_wait as describe_wait
 from reach_fabric.fabric.client.explain import state_of, why_waiting
 from reach_fabric.protocols.events import Status
 from reach_fabric.protocols.health import HealthTable, Overview, QueueOverview

@@ -21,6 +21,7 @@ from reach_fabric.drill.memory import RETENTION
 from reach_fabric.drill.witness import note_send, witnessed
 from reach_fabric.fabric.client.fabric import Fabric
 from reach_fabric.fabric.plan import Plan
+from reach_fabric.planning import with_test_remotes
 from reach_fabric.protocols.abilities import Pace
 from reach_fabric.protocols.callbacks import Callbacks
 from reach_fabric.protocols.errors import ConfigError
@@ -53,7 +54,8 @@ def plan_for(app: App, evidence: Path) -> Plan:
             config, app._adapters, partial(note_send, str(evidence))
         ).items()
     }
-    return witnessed(app._plan(config, app.agents, channels), str(evidence))
+    plan = app._plan(config, with_test_remotes(config, app.agents), channels)
+    return witnessed(plan.without_implied_services(), str(evidence))
 
 
 @contextmanager

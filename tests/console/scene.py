@@ -9,12 +9,13 @@ from urllib.parse import urlencode
 
 from pydantic import BaseModel, Field
 
+from benchmarks.load import free_port
 from reach_fabric import App, Context, Message, Permanent, Question
 from reach_fabric.fabric.history.archive import Archive
 from reach_fabric.fabric.history.files import files_of
 from reach_fabric.fabric.history.rows import Row
 from reach_fabric.protocols.reports import REPORTS
-from tests.gateway.support import free_port, running_gateway
+from tests.gateway.support import running_gateway
 from tests.support import until
 
 HOSTILE = (

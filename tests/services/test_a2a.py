@@ -1,7 +1,5 @@
 """A2A in both directions on real actors, which are killed."""
 
-import os
-import socket
 from contextlib import suppress
 
 import httpx
@@ -10,6 +8,7 @@ import pytest
 from a2a import types
 from a2a.client import A2AClientError
 
+from benchmarks.load import free_port
 from reach_fabric import App, Context
 from tests.a2a.sample_server import sample_server
 from tests.a2a.support import client_of, gist, responses, saying
@@ -17,14 +16,6 @@ from tests.gateway.support import RunningGateway
 from tests.servers import HANG, http_server
 from tests.support import events_of, until
 from tests.system.processes import kill, pids_of
-
-
-def free_port():
-    """Below the ports that the system hands out, one of which Ray could get before the gateway starts."""
-    for port in range(20_000 + os.getpid() % 10_000, 32_000):
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            return port
-    raise AssertionError("no port is free")
 
 
 async def kill_actor(fabric, address):

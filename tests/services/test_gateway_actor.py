@@ -9,8 +9,9 @@ import httpx
 import psutil
 import pytest
 
+from benchmarks.load import free_port
 from reach_fabric import App, Context
-from tests.gateway.support import RunningGateway, free_port, lines_of, refusal, send, submitted
+from tests.gateway.support import RunningGateway, lines_of, refusal, send, submitted
 from tests.support import until
 from tests.system.processes import kill, redis_pid
 

@@ -11,8 +11,8 @@ import pytest
 from mcp import MCPError
 from opentelemetry import trace
 
+from benchmarks.load import free_port
 from reach_fabric import App
-from tests.gateway.support import free_port
 from tests.mcp.support import WORKSHOP, http_client, let_go, lines, stdio_client, text_of
 from tests.otlp import spans_of
 from tests.support import failure_of, until

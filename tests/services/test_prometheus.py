@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from benchmarks.load import free_port
 from reach_fabric import Receipt
 from reach_fabric.fabric.delivery.receipts import record_receipt
-from tests.metrics import free_port, get, serving
+from tests.metrics import get, serving
 from tests.servers import HOST
 from tests.support import make_app, until
 

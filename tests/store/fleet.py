@@ -6,20 +6,16 @@ from contextlib import ExitStack, suppress
 
 import trustme
 
+from benchmarks.load import free_port
 from reach_fabric import Rejected
 from reach_fabric.actors.private_redis import find_server
 from reach_fabric.fabric.store.discovery import fields_of
 from reach_fabric.fabric.store.server import ask_once
-from tests.servers import HOST, closed_port
+from tests.servers import HOST
 from tests.support import until
 
 SYNCED = ["--appendonly", "yes", "--appendfsync", "always"]
 SLOTS = 16384
-
-
-def free_port():
-    with closed_port() as port:
-        return port
 
 
 class Node:

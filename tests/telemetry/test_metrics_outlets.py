@@ -7,11 +7,12 @@ import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.metrics.v1.metrics_pb2 import AGGREGATION_TEMPORALITY_CUMULATIVE
 
+from benchmarks.load import free_port
 from reach_fabric import ConfigError
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.telemetry import metrics_producer
 from reach_fabric.fabric.telemetry.metrics import check_metrics_environment
-from tests.metrics import Endpoint, exporting, free_port, get, serving
+from tests.metrics import Endpoint, exporting, get, serving
 from tests.servers import http_server
 from tests.store.proxy import proxy_to
 from tests.support import until
