@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
-from reach_fabric.actors.private_redis import private_redis
+from reach_fabric.actors.private_redis import made_data_folder, private_redis
 from reach_fabric.actors.ray_runtime import runtime
 from reach_fabric.actors.surroundings import Surroundings, telemetry_environment
-from reach_fabric.fabric.client.connect import data_folder, given_redis_url, open_session
+from reach_fabric.fabric.client.connect import given_redis_url, open_session
 from reach_fabric.fabric.client.fabric import Fabric
 from reach_fabric.fabric.plan import Plan
 from reach_fabric.fabric.session import Session
@@ -32,12 +32,13 @@ async def launch(
 ) -> AsyncIterator[Fabric]:
     async with AsyncExitStack() as stack:
         url, cluster = given_redis_url(redis_url), given_ray_address(ray_address)
-        plan, is_sole = plan.kept_in(data_folder(data_dir)), not url
+        folder = made_data_folder(data_dir)
+        plan, is_sole = plan.kept_in(folder), not url
         if cluster:
             await stack.enter_async_context(runtime.use(cluster))
         if not url:
             listen = runtime.node_address() if cluster else None
-            url = (await stack.enter_async_context(private_redis(data_folder(data_dir), listen=listen))).url
+            url = (await stack.enter_async_context(private_redis(folder, listen=listen))).url
         session = await stack.enter_async_context(open_session(url, plan.name, plan.settings))
         await (plan.take_over(session) if is_sole else plan.check(session.store))
         await stack.enter_async_context(runtime.use(cluster))

@@ -19,7 +19,7 @@ from urllib.parse import quote
 
 import psutil
 
-from reach_fabric.fabric.client.connect import URL_FILE
+from reach_fabric.fabric.client.connect import URL_FILE, data_folder
 from reach_fabric.protocols.errors import ConfigError
 
 logger = logging.getLogger("reach_fabric")
@@ -91,6 +91,15 @@ def private_folder(folder: Path) -> Path:
         (folder / ".gitignore").write_text("*\n")
     except OSError as error:
         raise ConfigError(f"cannot use {folder.parent} as the data folder: {error}") from None
+    return folder
+
+
+def made_data_folder(given: str | os.PathLike[str] | None) -> Path:
+    """A new one is closed to others and to git, since the token, a key and the history go in it."""
+    if not (folder := data_folder(given)).exists():
+        # Whatever needs the folder says why it cannot be made.
+        with suppress(ConfigError):
+            private_folder(folder)
     return folder
 
 

@@ -248,5 +248,7 @@ class _Expander:
             rule = f"the environment variable {name} is not set."
             if nearest := difflib.get_close_matches(name.upper(), os.environ, n=1, cutoff=0.8):
                 rule += f" {suggest(name, nearest)}"
+            elif Path(".env").is_file():
+                rule += " The file .env is read only with `--env-file .env`."
             raise config_fault(self._origin, path, rule)
         return os.environ[name]

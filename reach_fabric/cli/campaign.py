@@ -53,7 +53,12 @@ def count(
 @campaign.command()
 def send(
     audience: Audience,
-    text: Annotated[str | None, typer.Argument(help="The message; - reads standard input.")] = None,
+    text: Annotated[
+        str | None, typer.Argument(help="Text, or a Message as JSON; - reads standard input.")
+    ] = None,
+    as_text: Annotated[
+        bool, typer.Option("--text", help="Take it as text even if it reads as JSON.")
+    ] = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="The text is Markdown.")] = False,
     title: str | None = None,
     template: Annotated[str | None, typer.Option(help="In place of a text.")] = None,
@@ -73,6 +78,7 @@ def send(
 ) -> None:
     """Send a message to everyone in an audience."""
     from reach_fabric.cli.campaign_views import show
+    from reach_fabric.cli.payloads import read_message
     from reach_fabric.fabric.target import message_codec
 
     pairs = [param.partition("=") for param in params or ()]
@@ -80,8 +86,8 @@ def send(
         raise typer.BadParameter("write NAME=VALUE", param_hint="--param")
     if text == "-" and not yes:
         raise typer.BadParameter("standard input cannot also answer the question, so pass --yes")
+    given = sys.stdin.read() if text == "-" else text
     fields = {
-        "markdown" if markdown else "text": sys.stdin.read() if text == "-" else text,
         "title": title,
         "template": template,
         "params": {name: value for name, _, value in pairs},
@@ -96,7 +102,9 @@ def send(
     }
 
     async def work(campaigns: "Campaigns") -> int:
-        message = message_codec().validate({name: value for name, value in fields.items() if value})
+        body = read_message(given, as_text or markdown)
+        whole = body if isinstance(body, dict) else {"markdown" if markdown else "text": body or None}
+        message = message_codec().validate(whole | {name: value for name, value in fields.items() if value})
         if not yes:
             typer.confirm(f"Send it to {await campaigns.count(audience):,} people?", abort=True, err=True)
         return await show(

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from reach_fabric.actors import keeper
 from reach_fabric.actors.launch import given_ray_address
+from reach_fabric.actors.private_redis import made_data_folder
 from reach_fabric.actors.ray_runtime import RayRuntime, Shipment, runtime
 from reach_fabric.actors.surroundings import Surroundings, telemetry_environment
 from reach_fabric.cli.entrance import gateway_url, show_entrance
@@ -52,8 +53,8 @@ def _surroundings(code: Path, names: Sequence[str], is_local: bool) -> Surroundi
 
 async def deploy(reference: str, options: DeployOptions, as_json: bool) -> int:
     from_file = load_env_file(options.env_file)
-    folder = data_folder(options.data_dir)
     app = load_app(reference)
+    folder = made_data_folder(options.data_dir)
     plan, code = app.plan().kept_in(folder), code_folder(reference)
     cluster, url = given_ray_address(options.ray), given_redis_url(options.redis)
     surroundings = _surroundings(code, [*options.env, *from_file], is_local=not cluster)

@@ -15,7 +15,7 @@ _FILES = ("app.py", "reach.yaml", "test_app.py", ".gitignore")
 _NEXT = """
   reach run app.py
   reach ask planner '["Rain fell. A lot.", "Rivers rose."]'    # in another terminal
-  pytest"""
+  pip install pytest && pytest"""
 
 
 def init(

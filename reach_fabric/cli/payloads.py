@@ -25,8 +25,13 @@ def read_payload(given: str | None, as_text: bool, takes_text: bool) -> Any:
     return given if takes_text and not isinstance(value, str) else value
 
 
+def read_message(given: str | None, as_text: bool) -> Any:
+    """What is typed for people is text, unless it starts as a JSON object does."""
+    return read_payload(given, as_text, takes_text=not (given or "").lstrip().startswith("{"))
+
+
 async def reader_for(fabric: Fabric, address: str, as_text: bool) -> Callable[[str | None], Any]:
     if is_for_people(address) or address.startswith(AUDIENCE):
-        return lambda given: read_payload(given, as_text, not (given or "").lstrip().startswith("{"))
+        return lambda given: read_message(given, as_text)
     takes_text = any(tool.takes_text for tool in (await fabric.tools()).only(address).values())
     return lambda given: read_payload(given, as_text, takes_text)

@@ -49,11 +49,11 @@ async def show_route(
     as_text: bool = False,
 ) -> int:
     from reach_fabric.cli.output import print_json
-    from reach_fabric.cli.payloads import read_payload
+    from reach_fabric.cli.payloads import read_message
     from reach_fabric.fabric.routing.explain import explain
     from reach_fabric.protocols.address import PERSON
 
-    payload = read_payload(given, as_text, takes_text=not given.lstrip().startswith("{"))
+    payload = read_message(given, as_text)
     if intent:
         payload = {**(payload if isinstance(payload, dict) else {"text": payload}), "intent": intent}
     async with place.open(even_if_stopped=True) as fabric:

@@ -29,3 +29,11 @@ async def test_the_command_counts_asks_sends_and_steers(fabric):
     assert rerun.exit_code == 0 and rerun.stdout.endswith("done: 3 of 3 sent\n")
     assert [sent.text for sent in fabric.sent] == ["[b]Hi"] * 3
     assert (await campaign("list")).stdout.count("[b]Hi") == 2
+
+    whole = await campaign("send", "vip", '{"text": "Hello", "title": "News"}', "--intent", "offers", "--yes")
+    assert whole.exit_code == 0
+    assert {(s.message.title, s.text, s.message.intent) for s in fabric.sent[3:]} == {
+        ("News", "Hello", "offers")
+    }
+    cut_short = await campaign("send", "vip", '{"text": "Hello"', "--yes")
+    assert cut_short.exit_code == 2 and "--text" in cut_short.stderr

@@ -1,5 +1,6 @@
 import os
 import sys
+from importlib.metadata import version
 
 from tests.system.processes import REACH, finished
 
@@ -17,6 +18,10 @@ async def test_init_writes_a_project_whose_test_passes_and_overwrites_nothing(tm
     (folder / "app.py").unlink()
     code, _, err = await finished(REACH, "init", folder)
     assert code == 2 and "reach.yaml" in err and not (folder / "app.py").exists()
+
+
+async def test_the_version_is_the_packages():
+    assert (await finished(REACH, "--version"))[:2] == (0, version("reach-fabric") + "\n")
 
 
 async def test_commands_complete():
