@@ -120,7 +120,8 @@ class _Routes:
             if not hmac.compare_digest(entered.get("proof", "").encode(), proof.encode()):
                 return _page(form_page(form, proof, {}, "Please answer on this page."), 403)
             try:
-                await self._answering.accept(record, given_in(form, entered), addressee_of(record), channel)
+                given = await form.fitted(given_in, form, entered)
+                await self._answering.accept(record, given, addressee_of(record), channel)
             except Unfitting as problem:
                 return _page(form_page(form, proof, entered, str(problem)), 422)
         except Closed as closed:

@@ -30,7 +30,7 @@ def digest(messages: Sequence[Message], channel: str | None, language: str | Non
         with suppress(ValueError):
             html = safe_html.check(_joined(members, "html"))
     intents = {member.intent for member in members}
-    return Message(
+    merged = Message(
         _joined(members, "text"),
         markdown=_joined(members, "markdown") if any(map(_has_markup, members)) else None,
         html=html,
@@ -40,6 +40,10 @@ def digest(messages: Sequence[Message], channel: str | None, language: str | Non
         intent=intents.pop() if len(intents) == 1 else None,
         test_only=any(member.test_only for member in members),
     )
+    # A digest of one template's messages is a send of that template.
+    origin = members[0].origin
+    is_shared = origin and all(member.origin == origin for member in members)
+    return merged.model_copy(update={"origin": origin}) if is_shared else merged
 
 
 def digest_size(messages: Sequence[Message], channel: str, language: str | None, abilities: Abilities) -> int:

@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from reach_fabric.fabric.content.aside import aside_if_long
 from reach_fabric.fabric.content.prepare import Unfit, prepare, shortfall
 from reach_fabric.fabric.delivery import verdicts
 from reach_fabric.fabric.delivery.alerts import raise_alert
@@ -62,9 +63,8 @@ class Courier:
         clearance = await self._clear(ctx, delivery, has_fallback)
         if clearance.verdict == "sent":
             abilities = session_of(ctx).settings.channels.get(clearance.channel, ChannelProfile()).abilities
-            delivery = delivery.model_copy(
-                update={"cut": bool(shortfall(delivery, clearance.channel, abilities))}
-            )
+            lack = await aside_if_long(delivery.message, shortfall, delivery, clearance.channel, abilities)
+            delivery = delivery.model_copy(update={"cut": bool(lack)})
             return self._record(ctx, delivery, clearance.channel, clearance.at, clearance.provider_id)
         began = time.monotonic()
         try:
@@ -243,7 +243,9 @@ class Courier:
 
     async def _prepare(self, ctx: Context, delivery: Delivery) -> Delivery:
         try:
-            plain = prepare(delivery, self._channel.name, self.abilities, self._channel.fits)
+            plain = await aside_if_long(
+                delivery.message, prepare, delivery, self._channel.name, self.abilities, self._channel.fits
+            )
         except Unfit as error:
             raise SendFailed("permanent", str(error)) from None
         return (

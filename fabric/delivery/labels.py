@@ -8,7 +8,7 @@ from reach_fabric.protocols.content import Delivery, Message
 _TASK_DIGITS = 32
 
 
-def _labels(message: Message) -> dict[str, str]:
+def labels_in(message: Message) -> dict[str, str]:
     if not (message.origin or message.action or message.intent):
         return {}
     labels = {**labels_of(message)._asdict(), "intent": message.intent}
@@ -17,10 +17,10 @@ def _labels(message: Message) -> dict[str, str]:
 
 def labels_for(delivery: Delivery) -> dict[str, str] | None:
     """A digest, whose id is longer, must also clear those that its first member got while it was held."""
-    return _labels(delivery.message) or ({} if len(delivery.id) > _TASK_DIGITS else None)
+    return labels_in(delivery.message) or ({} if len(delivery.id) > _TASK_DIGITS else None)
 
 
 def label_unsent(ctx: Context, message: Message) -> None:
     """Only queued, so that it travels with the commit."""
-    if labels := _labels(message):
+    if labels := labels_in(message):
         session_of(ctx).store.link.send(("label_unsent", *claim_of(ctx), labels))

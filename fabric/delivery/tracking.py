@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
+from reach_fabric.fabric.content.aside import aside_if_long
 from reach_fabric.fabric.content.prepare import Unfit, prepare
 from reach_fabric.fabric.content.tracking import (
     Rerouting,
@@ -25,6 +26,7 @@ from reach_fabric.protocols.abilities import Abilities
 from reach_fabric.protocols.channel import Receipt
 from reach_fabric.protocols.content import Delivery
 from reach_fabric.protocols.errors import ReachError
+from reach_fabric.protocols.templates import Template
 
 _PURPOSE = b"track\0"
 _PATIENCE = 2
@@ -53,7 +55,13 @@ class Tracker:
         if not (template and public_url):
             return plain
         await self._signer.publish(session)
+        return await aside_if_long(
+            delivery.message, self._tracked, session, template, public_url, delivery, plain
+        )
 
+    def _tracked(
+        self, session: Session, template: Template, public_url: str, delivery: Delivery, plain: Delivery
+    ) -> Delivery:
         def link_to(url: str | None) -> str:
             body = json.dumps(Visit(delivery.id, self._channel, url), separators=(",", ":"))
             return f"{public_url}{TRACKING_PATH}{self._signer.token(body.encode())}"
@@ -66,7 +74,7 @@ class Tracker:
                 rerouted = delivery.model_copy(update={"message": message})
                 rerouted = prepare(rerouted, self._channel, self._abilities, self._accepts)
                 ready = plain if rerouted.cut else rerouted
-        if tracks_opens(delivery.message, self._abilities, templates, public_url):
+        if tracks_opens(delivery.message, self._abilities, session.settings.templates, public_url):
             marked = ready.model_copy(update={"message": with_pixel(ready.message, link_to(None))})
             ready = marked if self._accepts(marked) else ready
         return ready

@@ -14,6 +14,7 @@ from reach_fabric.fabric.people.editor import Records, addition, edit, patched, 
 from reach_fabric.fabric.people.export import export_of
 from reach_fabric.fabric.people.lookup import Lookup, checked_id, rejecting
 from reach_fabric.fabric.people.reading import ACTIVE_AT, activity_time
+from reach_fabric.fabric.people.unread import drop_unread_about, unread_about
 from reach_fabric.fabric.store.people import Write, repeated_as
 from reach_fabric.protocols.address import PERSON
 from reach_fabric.protocols.people import Person
@@ -217,7 +218,11 @@ class People(Lookup):
         record = (await self._directory.records([checked_id(person_id)]))[person_id]
         if not record.revision:
             raise await self._unknown(person_id)
-        found = await export_of(self._directory, self._person(person_id, record), record)
+        person = self._person(person_id, record)
+        found = await export_of(self._directory, person, record)
+        # One callback can hold several people's words, so it is only named.
+        if unread := await unread_about(self._session, [person]):
+            found["unread_callbacks"] = [{"channel": channel, "digest": digest} for channel, digest in unread]
         return found | {"archive": await rows_of_person(self._session, person_id)}
 
     async def erase(self, *person_ids: str) -> int:
@@ -227,10 +232,14 @@ class People(Lookup):
         If it is cut off, call it again.
         """
         ids = [checked_id(person_id) for person_id in person_ids]
-        for person_id, record in (await self._directory.records(ids)).items():
+        records = await self._directory.records(ids)
+        for person_id, record in records.items():
             if not (record.revision or record.erased):
                 raise await self._unknown(person_id)
         with repeated_as(lambda: self.erase(*ids)):
+            # First, while their addresses are still known.
+            known = (self._person(id, record) for id, record in records.items() if record.revision)
+            await drop_unread_about(self._session, known)
             return await self._directory.erase(ids) if ids else 0
 
 

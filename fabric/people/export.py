@@ -34,6 +34,8 @@ async def export_of(directory: Directory, person: Person, record: Record) -> dic
             for task in mail
         ],
     }
+    if refused := await directory.refused_entries(person.id):
+        found["refused_entries"] = refused
     return msgspec.json.decode(msgspec.json.encode(found), type=dict[str, Any])
 
 

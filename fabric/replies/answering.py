@@ -1,9 +1,9 @@
 """An open question as whoever answers it meets it: what it asks, what fits, and taking the answer."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import pydantic_core
 
@@ -20,6 +20,8 @@ from reach_fabric.protocols.content import Answer, Question
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.events import instant
 from reach_fabric.protocols.inbound import FAIL, RETRY
+
+T = TypeVar("T")
 
 Results = Mapping[str, Codec[Any]]
 """Agents' result types, where their code is at hand. These know rules that a JSON Schema cannot state."""
@@ -75,6 +77,10 @@ class Form:
     def shape(self) -> Shape | None:
         return None if self.schema is None else Shape(self.schema)
 
+    async def fitted(self, reading: Callable[..., T], *arguments: Any) -> T:
+        """Whatever reads an answer. To check one against a schema can take a second."""
+        return reading(*arguments) if self.schema is None else await asyncio.to_thread(reading, *arguments)
+
     def read(self, words: str, name: str = "") -> Given:
         """Raises `Unfitting`."""
         if choice := choice_in(words, self.record, name):
@@ -128,6 +134,8 @@ class Answering:
         by: str | None,
         channel: str | None,
         digest: str | None = None,
+        *,
+        by_operator: bool = False,
     ) -> None:
         """Raises `Unfitting` or `Closed`."""
         session = self._session
@@ -145,8 +153,9 @@ class Answering:
                 result.decode(pydantic_core.to_json(given.value).decode())
         except Rejected as error:
             raise Unfitting(f"{str(error)[0].upper()}{str(error)[1:].rstrip('.')}.") from None
-        note = " ".join(filter(None, ["answered", by and f"by {by}", channel and f"on {channel}"]))
-        verdict = await self.questions.answer(record.id, digest, note, channel, body)
+        who = "by an operator" + (f" for {by}" if by else "") if by_operator else by and f"by {by}"
+        note = " ".join(filter(None, ["answered", who, channel and f"on {channel}"]))
+        verdict = await self.questions.answer(record.id, digest, note, channel, by_operator, body)
         if verdict.outcome != "accepted":
             raise Closed(verdict.outcome)
         session.tracing.mark_answer(record.task, record.to, channel, verdict.trace, verdict.conversation)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from reach_fabric.fabric.content.aside import aside_if_long
 from reach_fabric.fabric.content.variants import variant_for
 from reach_fabric.fabric.host.context import Context
 from reach_fabric.fabric.host.signals import claim_of, session_of
@@ -34,7 +35,7 @@ async def answerable(ctx: Context, delivery: Delivery, abilities: Abilities) -> 
     # A channel whose address is the person's own id keeps its messages in the store.
     if public_url and abilities.address != "person":
         token = new_token()
-    shown = _as_shown(message, variant_for(message, channel, delivery.language))
+    shown = await aside_if_long(message, _as_shown, message, variant_for(message, channel, delivery.language))
     gist = clip(" ".join((shown.title or shown.plain).split()), _GIST)
     put = Put(channel, gist, shown.choices, shown.schema is not None, token and link_clue(token))
     body = shown.model_dump_json(exclude_defaults=True)

@@ -86,9 +86,12 @@ class Replies:
         )
         return next(map(_shown, await self._answering.forms([record])), None)
 
-    async def answer(self, person: str, code: str, answer: object, *, channel: str | None = None) -> None:
+    async def answer(
+        self, person: str, code: str, answer: object, *, channel: str | None = None, by_operator: bool = False
+    ) -> None:
         """Text is read as if they had typed it; anything else is the value for a schema.
 
+        With `by_operator`, it does not count as their own activity or reply.
         Raises `Rejected`, in words that can be shown to them, if it does not fit or comes too late.
         """
         code = check_text("code", code, self._session.limits).strip().lstrip("#").upper()
@@ -99,12 +102,14 @@ class Replies:
         try:
             form = await self._answering.form(record)
             if isinstance(answer, str):
-                given = form.read(answer.strip())
+                given = await form.fitted(form.read, answer.strip())
             elif shape := form.shape:
-                given = Given(value=shape.check(_plain(answer)))
+                given = Given(value=await form.fitted(shape.check, _plain(answer)))
             else:
                 raise Unfitting("The answer to this question is text.")
-            await self._answering.accept(record, given, addressee_of(record), channel)
+            await self._answering.accept(
+                record, given, addressee_of(record), channel, by_operator=by_operator
+            )
         except (Closed, Unfitting) as trouble:
             raise Rejected(str(trouble)) from None
 

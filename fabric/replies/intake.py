@@ -179,13 +179,17 @@ class _Turn:
         question = found.candidates[0]
         if found.is_sure and not question.first:
             with suppress(Closed, Unfitting):
-                (await self.answering.form(question)).read(words, self._name)
+                await self._read(question, words)
                 return True
         return False
 
+    async def _read(self, question: QuestionRecord, words: str) -> Given:
+        form = await self.answering.form(question)
+        return await form.fitted(form.read, words, self._name)
+
     async def _answer(self, question: QuestionRecord, words: str) -> Taken:
         try:
-            given = (await self.answering.form(question)).read(words, self._name)
+            given = await self._read(question, words)
         except (Closed, Unfitting) as trouble:
             return await self._explain(question, trouble)
         return await self._accept(question, given)

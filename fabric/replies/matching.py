@@ -44,10 +44,10 @@ def match(typed: Typed, survey: Survey, channel: str, in_a_thread: bool) -> Name
     if len(candidates) != 1 or survey.has_more or points_elsewhere:
         return Unnamed(candidates)
     (only,), seen = candidates, candidates[0].on(channel)
-    sent = seen.sent if seen else None
+    is_latest = seen is not None and seen.sent is not None and not seen.followed
     # A second "yes" to a question that was open at the same time must not answer this one.
     overlapped = any(other is not only and other.closed_at > only.asked for other in asked_here)
-    return Unnamed(candidates, is_sure=sent is not None and not only.talked and not overlapped)
+    return Unnamed(candidates, is_sure=is_latest and not only.talked and not overlapped)
 
 
 def _lingers(question: QuestionRecord) -> bool:

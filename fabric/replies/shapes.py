@@ -192,18 +192,18 @@ class Shape:
         return entries
 
     def check(self, value: Any) -> Any:
-        from jsonschema import Draft202012Validator, FormatChecker
-        from jsonschema.exceptions import best_match
-        from referencing import Registry
+        from jsonschema import FormatChecker
         from referencing.exceptions import Unresolvable
+
+        from reach_fabric.fabric.replies.checking import TooMuchWork, problem_with
 
         formats = FormatChecker()
         for name, kind in _FORMATS.items():
             formats.checks(name, ValidationError)(_format_check(kind))
-        # With a registry of its own, it fetches no remote reference.
-        validator = Draft202012Validator(self._schema, format_checker=formats, registry=Registry())
         try:
-            problem = best_match(validator.iter_errors(value))
+            problem = problem_with(value, self._schema, formats)
+        except TooMuchWork:
+            raise Unfitting("It would take too long to check this answer against its schema.") from None
         except (Unresolvable, RecursionError):
             raise Unfitting("This question's schema has a reference that cannot be followed.") from None
         if problem is None:

@@ -10,6 +10,7 @@ from reach_fabric.fabric.content.digest import digest, digest_size
 from reach_fabric.fabric.content.inspect import fingerprint
 from reach_fabric.fabric.content.origin import for_person
 from reach_fabric.fabric.content.prepare import shortfall
+from reach_fabric.fabric.delivery.labels import labels_in
 from reach_fabric.fabric.routing.case import Case
 from reach_fabric.fabric.routing.choice import forbidden
 from reach_fabric.fabric.routing.route import Note, Route
@@ -38,6 +39,7 @@ class Member(Struct, gc=False):
     place: int = 0
     size: int = 0
     supersedes: bool = False
+    labels: dict[str, str] = {}
 
 
 def can_merge(message: Message) -> bool:
@@ -106,6 +108,7 @@ class Gathering:
             self._show(member, follower.conversation)
         else:
             return False
+        self.members[-1].labels = labels_in(message)
         return True
 
     def _has_lost_consent(self, message: Message) -> bool:

@@ -17,8 +17,10 @@ def lack_of(case: Case, channel: str) -> Shortfall | None:
         return shortfall(delivery, channel, abilities, public_url)
     key = channel, delivery.language, message.origin.variant if message.origin else None
     given = message, abilities, public_url
-    if key not in _latest or _latest[key][0] != given:
+    # Long messages are decided in threads, so the entry is read once.
+    known = _latest.get(key)
+    if known is None or known[0] != given:
         if len(_latest) >= _MOST_KEPT:
             _latest.clear()
-        _latest[key] = given, shortfall(delivery, channel, abilities, public_url)
-    return _latest[key][1]
+        known = _latest[key] = given, shortfall(delivery, channel, abilities, public_url)
+    return known[1]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from reach_fabric.fabric.agent import Agent
+from reach_fabric.fabric.content.aside import aside, aside_if_long
 from reach_fabric.fabric.content.inspect import fingerprint
 from reach_fabric.fabric.delivery.alerts import raise_alert
 from reach_fabric.fabric.delivery.notice import conclude, message_for
@@ -61,13 +62,14 @@ class Router:
             else:
                 if route.held_at or case.settings.policy.blocked_words:
                     await _screen(desk, case)
-                step = decide(case)
+                step = await aside_if_long(desk.message, decide, case)
                 if isinstance(step, Hold | HurryAhead):
                     desk.pause(case, step)
                 desk.note(case, step)
                 if isinstance(step, Drop):
                     return _dropped(desk, case, step.note, step.status)
                 if not isinstance(step, Send):
+                    desk.save(case)
                     await _give_up(desk, step)
                 may_merge = step.merges and view.backlog > 1 and not route.was_tried
                 is_digest = route.digest or (may_merge and can_merge(desk.message))
@@ -91,9 +93,10 @@ async def _give_up(desk: Desk, step: Step) -> NoReturn:
 
 
 def _dropped(desk: Desk, case: Case, why: Note, status: DeliveryStatus) -> DeliveryRecord:
-    if isinstance(desk.message, Question):
-        raise Ended("blocked", f"{case.person.id} cannot be asked: {why.reason}")
     case.route.add(why, case.view.now)
+    if isinstance(desk.message, Question):
+        desk.save(case)
+        raise Ended("blocked", f"{case.person.id} cannot be asked: {why.reason}")
     return DeliveryRecord(id=desk.id, person=case.person.id, status=status, decisions=case.route.decisions())
 
 
@@ -108,7 +111,10 @@ async def _gather(desk: Desk, case: Case, channel: str) -> Gathering:
     ctx = desk.ctx
     gathering = Gathering(case, channel, None if ctx.conversation == ctx.task_id else ctx.conversation)
     page = await desk.routes.on_hold(0)
-    while page and gathering.take(page):
+    while page:
+        has_room = await aside(gathering.take, page)
+        if not has_room:
+            break
         page = await desk.routes.on_hold(page[-1].place)
     if case.cohort.rules.no_repeat:
         fingerprints = [fingerprint(message) for message in gathering.shown]
@@ -118,7 +124,7 @@ async def _gather(desk: Desk, case: Case, channel: str) -> Gathering:
 
 async def _send_digest(desk: Desk, case: Case, step: Send) -> DeliveryRecord | None:
     gathering = await _gather(desk, case, step.channel)
-    message = gathering.close()
+    message = await aside(gathering.close)
     first, *others = members = gathering.members
     route = case.route
     if not others and not route.digest:
@@ -130,7 +136,7 @@ async def _send_digest(desk: Desk, case: Case, step: Send) -> DeliveryRecord | N
     route.digest = sending.id, members[-1].place
     sending.status, sending.whole_on = first.status, step.whole_on if first.status == "sent" else None
     desk.save(case, ledger, change)
-    desk.routes.enlist([(member.id, member.status) for member in others])
+    desk.routes.enlist([(member.id, member.status, member.labels) for member in others])
     senders = {member.sender for member in members if member.message}
     sender = senders.pop() if len(senders) == 1 else None
     record = await desk.send(case, sending, id=sending.id, message=message, sender=sender)

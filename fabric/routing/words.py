@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
+from reach_fabric.fabric.content.aside import aside_if_long
 from reach_fabric.fabric.content.inspect import readable_text
 from reach_fabric.fabric.delivery.alerts import raise_alert
 from reach_fabric.fabric.host.context import Context
@@ -66,15 +67,16 @@ def blocked_word(policy: Policy, message: Message) -> str | None:
     if not policy.blocked_words:
         return None
     # By identity first: comparing a long list for each message would cost more than the search.
-    if _latest is None or _latest[0] is not policy.blocked_words:
-        is_same = _latest is not None and _latest[0] == policy.blocked_words
-        _latest = policy.blocked_words, _latest[1] if _latest and is_same else WordList(policy.blocked_words)
-    return _latest[1].find(readable_text(message))
+    known, words = _latest, policy.blocked_words
+    if known is None or known[0] is not words:
+        known = _latest = words, known[1] if known and known[0] == words else WordList(words)
+    return known[1].find(readable_text(message))
 
 
 async def stop_blocked_words(ctx: Context, message: Message) -> None:
     """End the task, with an alert, if its message has one."""
-    if word := blocked_word(session_of(ctx).settings.policy, message):
+    policy = session_of(ctx).settings.policy
+    if policy.blocked_words and (word := await aside_if_long(message, blocked_word, policy, message)):
         # The alert does not quote the word, or it would be stopped too.
         await raise_alert(ctx, "blocked_words", ctx.sender or "a caller", f"task {ctx.task_id} was stopped")
         raise Ended("blocked", f"it has the blocked word {word!r}")

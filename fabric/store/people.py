@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 from msgspec import Struct
@@ -158,10 +159,19 @@ class Directory:
             }.values()
         )
 
+    async def refused_entries(self, person_id: str) -> list[dict[str, str]]:
+        return [
+            {name: unquote(value) for name, value in entry.items()}
+            async for page in self._scan("person_refused", person_id)
+            for entry in page
+        ]
+
     async def erase(self, ids: Sequence[str]) -> int:
         """Returns how many tasks it blanked."""
         await self._erase_records(ids)
         count = sum([count async for count in self._scan("erase_mail", ids)])
+        async for _ in self._scan("erase_refused", ids):
+            pass
         # Until their tasks were stopped, those could still write.
         await self._erase_records(ids)
         return count

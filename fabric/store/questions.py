@@ -16,6 +16,8 @@ class OnChannel(Struct):
     name: str
     sent: int | None = None
     """None while no send is known to have worked."""
+    followed: bool = False
+    """Other mail has gone to them on this channel since."""
 
 
 class QuestionRecord(Struct):
@@ -115,26 +117,43 @@ class Questions:
         found = await self._call("question_of_task", task_id)
         return msgspec.convert(found, QuestionRecord) if found else None
 
+    async def _fill_lists(self) -> None:
+        while await self._call("fill_asking"):
+            pass
+
     async def counts(self) -> tuple[int, int]:
         """Of all that are open, and of those among them that are about a handed task."""
+        await self._fill_lists()
         return msgspec.convert(await self._call("count_questions"), tuple[int, int])
 
     async def handed(self, first: int, count: int) -> list[QuestionRecord]:
+        await self._fill_lists()
         return msgspec.convert(await self._call("handed_questions", first, count), list[QuestionRecord])
 
     async def body(self, question_id: str) -> str | None:
         return await self._call("question_body", question_id) or None
 
     async def open(self, address: str | None, first: int, count: int) -> list[QuestionRecord]:
+        if address is None:
+            await self._fill_lists()
         return msgspec.convert(
             await self._call("open_questions", address or False, first, count), list[QuestionRecord]
         )
 
     async def answer(
-        self, question_id: str, digest: str | None, note: str, channel: str | None, body: str
+        self,
+        question_id: str,
+        digest: str | None,
+        note: str,
+        channel: str | None,
+        by_operator: bool,
+        body: str,
     ) -> Verdict:
         return msgspec.convert(
-            await self._call("answer", question_id, digest or False, note, channel or "", body), Verdict
+            await self._call(
+                "answer", question_id, digest or False, note, (channel or "", by_operator), body
+            ),
+            Verdict,
         )
 
     async def pass_on(self, digest: str, person: str, envelope: Envelope) -> None:

@@ -166,12 +166,12 @@ class Routes:
     def hurry(self, how: Hurry) -> None:
         self._store.link.send(("hurry", *self._claim, how))
 
-    def enlist(self, statuses: Sequence[tuple[str, str]]) -> None:
+    def enlist(self, statuses: Sequence[tuple[str, str, dict[str, str]]]) -> None:
         self._in_chunks("enlist", statuses)
 
     def discharge(self, records: Sequence[tuple[str, str]]) -> None:
         self._in_chunks("discharge", records)
 
-    def _in_chunks(self, operation: str, members: Sequence[tuple[str, str]]) -> None:
+    def _in_chunks(self, operation: str, members: Sequence[object]) -> None:
         for first in range(0, len(members), _CHUNK):
             self._store.link.send((operation, *self._claim, members[first : first + _CHUNK]))

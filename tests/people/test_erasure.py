@@ -27,6 +27,7 @@ def keys_that_hold(word, url):
             b"set": server.smembers,
             b"list": lambda key: server.lrange(key, 0, -1),
             b"zset": lambda key: server.zrange(key, 0, -1),
+            b"stream": server.xrange,
             b"none": lambda key: None,
         }
         found = {key: read[server.type(key)](key) for key in server.scan_iter()}

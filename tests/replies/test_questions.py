@@ -56,10 +56,17 @@ async def test_two_approvals_answered_in_reverse_across_a_restart_and_not_by_a_s
     assert sum("Refund" in sent.text and isinstance(sent.message, Question) for sent in fabric.sent) == 2
 
 
-async def test_an_open_question_holds_up_no_other_mail_and_a_bare_reply_answers_the_only_one(reach):
+async def test_an_open_question_holds_up_no_other_mail_and_a_bare_reply_answers_it_only_if_it_came_last(
+    reach,
+):
     fabric = await reach(office(region="US"))
-    task, _ = await put(fabric, "person:ann", approval())
+    first, asked = await put(fabric, "person:ann", approval())
     assert (await fabric.ask("person:ann", "meanwhile")).channel == "sms"
+    assert await text_from(fabric, ANN, "yes") == "asked again"
+    assert await text_from(fabric, ANN, f"no #{code_of(asked)}") == "answered"
+    assert (await first.result()).choice == "no"
+
+    task, _ = await put(fabric, "person:ann", approval("Then this?"))
     assert await text_from(fabric, ANN, "Yes, but only half") == "asked again"
     assert "one of: yes, no" in fabric.sent[-1].text
     assert await text_from(fabric, ANN, "Yes.", "m1") == "answered"
@@ -81,6 +88,14 @@ async def test_a_reply_that_points_elsewhere_does_not_answer_the_only_question(r
     assert await fabric.reply(asked, f"yes #{other_code}") == "asked again"
     assert await fabric.reply(asked, "no") == "answered"
     assert (await task.result()).choice == "no"
+
+
+async def test_later_mail_on_another_channel_leaves_a_bare_reply_sure(reach):
+    fabric = await reach(office())
+    task, _ = await put(fabric, "person:eve", approval(channels=["sms"]))
+    await put(fabric, "person:eve", Message("Lunch?", channels=["chat"]))
+    assert await text_from(fabric, EVE, "yes") == "answered"
+    assert (await task.result()).choice == "yes"
 
 
 async def test_a_question_that_never_arrived_takes_no_bare_reply(reach):
@@ -427,3 +442,38 @@ async def test_everyones_open_questions_are_listed_until_each_is_closed_in_any_w
     await fabric.advance(61)
     assert await fabric.replies.of_task(tasks[4].id) is None
     assert await Questions(fabric._session.store).counts() == (0, 0)
+
+
+async def test_questions_that_an_earlier_version_stored_or_closed_are_listed_rightly(reach):
+    app = office()
+
+    @app.agent(handoff=["person:bo"])
+    async def stuck(ctx, _: None) -> int:
+        raise Permanent("cannot")
+
+    fabric = await reach(app)
+    url, prefix = fabric.redis_url, fabric._session.store.link.prefix
+    tasks = [(await put(fabric, to, approval()))[0] for to in ("person:ann", "channel:chat")]
+    tasks.append((await put(fabric, stuck, None))[0])
+    await ask_once(url, "DEL", *(prefix + name for name in ("asking", "handed", "asking-filled")))
+    await ask_once(url, "MSET", *(f"filler:{number // 2}" for number in range(20_000)))
+    assert [question.task_id for question in await fabric.replies.handed()] == [tasks[2].id]
+    assert [question.task_id for question in await fabric.replies.open(None)] == [task.id for task in tasks]
+
+    await tasks[0].cancel()
+    await ask_once(url, "ZADD", prefix + "asking", 0, tasks[0].id)
+    assert len(await fabric.replies.open(None)) == 2
+    assert await Questions(fabric._session.store).counts() == (2, 1)
+
+
+@pytest.mark.parametrize("by_operator", [False, True])
+async def test_an_operators_answer_is_not_the_persons_own_activity_or_reply(reach, by_operator):
+    fabric = await reach(office())
+    task, asked = await put(fabric, "person:bo", approval())
+    await fabric.replies.answer("bo", code_of(asked), "yes", by_operator=by_operator)
+    assert (await task.result()).by == "bo"
+    await fabric.settle()
+    rows = await fabric.history.query("SELECT event FROM history WHERE kind = 'delivery'")
+    theirs = set() if by_operator else {"delivered", "opened", "replied"}
+    assert {row["event"] for row in rows} == {"sent", "resolved", *theirs}
+    assert ((await fabric.people.get("bo")).active_at is None) == by_operator

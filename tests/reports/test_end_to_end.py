@@ -156,7 +156,7 @@ async def test_http_and_the_command_give_the_same_reports(capsysbinary):
             assert answer.status_code == status, path
 
 
-async def test_a_message_that_no_channel_tried_counts_under_its_template_and_a_digest_under_none():
+async def test_unsent_and_merged_messages_count_under_their_template_and_a_mixed_digest_under_none():
     async with shop().test() as fabric:
         with pytest.raises(TaskFailed):
             await fabric.ask("person:lost", Message(template="offer", channels=["chat"]))
@@ -166,7 +166,17 @@ async def test_a_message_that_no_channel_tried_counts_under_its_template_and_a_d
         await fabric.advance(600)
 
         rows = (await fabric.report("funnel", by="template")).rows
-        assert [cells(row, "template", "sent", "failed") for row in rows] == [("offer", 3, 1), (None, 1, 0)]
+        assert [cells(row, "template", "sent", "failed") for row in rows] == [("offer", 4, 1)]
+        merged = await fabric.history.query(
+            "SELECT template FROM history WHERE kind = 'task' AND status = 'merged'"
+        )
+        assert merged == [{"template": "offer"}] * 2
+
+        for message in *[Message(template="offer")] * 4, Message("Plain"):
+            await fabric.tell("person:p3", message)
+        await fabric.advance(600)
+        rows = (await fabric.report("funnel", by="template")).rows
+        assert [cells(row, "template", "sent") for row in rows] == [("offer", 7), (None, 1)]
         [dropped] = (await fabric.report("person", person="p1")).rows
         assert cells(dropped, "event", "template") == ("dropped", "offer")
 

@@ -3,6 +3,7 @@
 --   question:ID, question-body:ID    a question, by its visit's id; what it says, while it is open
 --   asked:ADDRESS     the questions put to an address: the closed ones by time, then the open ones
 --   asking, handed    every open question, the oldest first; those about a task that was handed to a person
+--   asking-filled     how far the search has come for those that an earlier version left out of these two
 --   question-by:CLUE  the question that a reply code, a link's hash or a thread leads to
 --
 -- A closed question expires with its clues, after long enough to tell a late answerer what became of it.
@@ -62,6 +63,11 @@ function questions.visit_id(task)
   return task.hop and string.format('%s%02x', task.id, task.hop) or task.id
 end
 
+function questions.enlist(question, place)
+  call('ZADD', prefix .. 'asking', place, question.id)
+  if question.first then call('ZADD', prefix .. 'handed', place, question.id) end
+end
+
 function questions.open(task, summary, body)
   local id = questions.visit_id(task)
   local question = {
@@ -73,8 +79,7 @@ function questions.open(task, summary, body)
   call('SET', prefix .. 'question-body:' .. id, body)
   local place = OPEN + next_seq()
   call('ZADD', prefix .. 'asked:' .. task.to, place, id)
-  call('ZADD', prefix .. 'asking', place, id)
-  if question.first then call('ZADD', prefix .. 'handed', place, id) end
+  questions.enlist(question, place)
   call('PERSIST', prefix .. 'asked:' .. task.to)
   task.question, task.has_asked = id, true
   save(task)
@@ -107,8 +112,14 @@ local function load_all(ids, found)
   return found
 end
 
+-- An earlier version closes questions without unlisting them.
 function questions.list(index, first, count)
-  return load_all(call('ZRANGE', prefix .. index, first, first + count - 1), {})
+  local found = {}
+  for _, id in ipairs(call('ZRANGE', prefix .. index, first, first + count - 1)) do
+    local question = questions.load(id)
+    if question and not question.closed then found[#found + 1] = question else unlist({id = id, first = true}) end
+  end
+  return found
 end
 
 function questions.list_open(address, first, count)
@@ -121,6 +132,21 @@ function questions.recent(address)
   local open = call('ZRANGE', index, '+inf', OPEN, 'BYSCORE', 'REV', 'LIMIT', 0, MOST_RECENT)
   local closed = call('ZRANGE', index, OPEN - 1, now - DAY, 'BYSCORE', 'REV', 'LIMIT', 0, MOST_RECENT)
   return load_all(closed, load_all(open, {})), #open == MOST_RECENT or #closed == MOST_RECENT
+end
+
+-- A bare "yes" on that channel may now be meant for this message instead. Our own notes are about the question.
+function questions.note_later_mail(message, channel)
+  local index = prefix .. 'asked:' .. message.to
+  if message.is_note or call('EXISTS', index) == 0 then return end
+  for _, id in ipairs(call('ZRANGE', index, '+inf', OPEN, 'BYSCORE', 'REV', 'LIMIT', 0, MOST_RECENT)) do
+    local question = id ~= questions.visit_id(message) and questions.load(id)
+    for _, entry in ipairs(question and question.channels or {}) do
+      if entry.name == channel and not entry.followed then
+        entry.followed = true
+        questions.save(question)
+      end
+    end
+  end
 end
 
 local function all_of(person_id)

@@ -9,7 +9,7 @@
 --
 -- Of a task: `route`, the router's notes; `send_from`, where its send in progress is among its children; `said`, the
 -- fingerprints of that send; `digest`, that send's number if it carries others, each of which has a `carrier`;
--- `arm`, its person's in the routing experiment.
+-- `arm`, its person's in the routing experiment; `past_route`, the notes with which it ended.
 
 routes.VERSION = 8
 
@@ -55,6 +55,8 @@ function routes.forget(task, has_failed)
     local send = routes.send_of(task)
     if not (send and send.state == 'done') then routes.unsay(task) end
   end
+  -- Only a message that ends well has its decisions in its result.
+  if task.ended and not task.hop and (has_failed or task.has_asked) then task.past_route = task.route end
   task.route = nil
   if task.said then task.said = nil end
   if task.charge then task.charge = nil end

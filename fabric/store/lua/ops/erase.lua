@@ -101,6 +101,8 @@ function ops.erase_people(ids)
     call('SREM', prefix .. 'listed', id)
     call('SADD', prefix .. 'erased', people.tombstone(id))
   end
+  -- Whoever runs a private Redis sees this, and has its log rewritten.
+  call('INCR', prefix .. 'erasures-in-log')
   addresses.forget()
   return 0
 end
@@ -123,7 +125,7 @@ local function blank(task, wanted)
   trees.end_review(task)
   listing.forget(task)
   task.state, task.causes, task.to, task.sender = 'cancelled', {cause}, hidden(task.to), hidden(task.sender)
-  task.key, task.error, task.conversation, task.scope, task.chain = nil, nil, nil, nil, nil
+  task.key, task.error, task.conversation, task.scope, task.chain, task.past_route = nil, nil, nil, nil, nil, nil
   if task.size then records.set_body(task, 'null') end
   if task.hop then call('UNLINK', prefix .. 'handoffs:' .. task.id) end
   -- The tree's index points into this log, so it keeps its length.
@@ -150,4 +152,53 @@ function ops.erase_mail(cursor, ids)
     count = count + 1
   end)
   return {next_cursor == '0' and 'log:0' or next_cursor, count}
+end
+
+local ENTRIES_AT_ONCE = 50
+
+local function refused_key()
+  return string.match(prefix, '^(.*}:)') .. 'refused'
+end
+
+-- Whether a stream's entry, which need not be JSON, has the address of someone for whom `is_wanted` holds.
+function people.is_named_in(fields, is_wanted)
+  for _, text in ipairs(fields) do
+    for written in string.gmatch(text, '["\']person:([^"\'/]+)') do
+      local is_json, id = pcall(cjson.decode, '"' .. written .. '"')
+      if is_wanted(is_json and id or written) then return true end
+    end
+  end
+  return false
+end
+
+local function each_refused(cursor, ids, visit)
+  local wanted, page = {}, call('XRANGE', refused_key(), '(' .. cursor, '+', 'COUNT', ENTRIES_AT_ONCE)
+  for _, id in ipairs(ids) do wanted[id] = true end
+  for _, entry in ipairs(page) do
+    if people.is_named_in(entry[2], function(id) return wanted[id] end) then visit(entry[1], entry[2]) end
+  end
+  return page[ENTRIES_AT_ONCE] and page[ENTRIES_AT_ONCE][1] or '0'
+end
+
+-- person_refused: of a chunk of the stream's refused entries, those that name a person. They need not be UTF-8.
+-- Replies: {the next cursor, {{entry, error, task}...}}, percent-encoded.
+function queries.person_refused(cursor, id)
+  local found = {}
+  local next_cursor = each_refused(cursor, {id}, function(_, fields)
+    local entry = {}
+    for place = 1, #fields, 2 do
+      if fields[place] == 'entry' or fields[place] == 'error' or fields[place] == 'task' then
+        entry[fields[place]] = string.gsub(fields[place + 1], '[%%\128-\255]', function(byte)
+          return string.format('%%%02x', string.byte(byte))
+        end)
+      end
+    end
+    found[#found + 1] = entry
+  end)
+  return {next_cursor, found}
+end
+
+-- erase_refused: delete those of these people. Replies: {the next cursor, 0}.
+function ops.erase_refused(cursor, ids)
+  return {each_refused(cursor, ids, function(id) call('XDEL', refused_key(), id) end), 0}
 end

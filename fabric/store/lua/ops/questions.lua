@@ -21,7 +21,8 @@ function ops.pose(id, run, asker_id, put, body)
   if not asker or asker.ended or asker.decided or not addresses.is_for_people(asker.to) then return false end
   local question = questions.load(questions.visit_id(asker)) or questions.open(asker, put, body)
   if question.closed then return false end
-  on_channel(question, put.channel)
+  local entry = on_channel(question, put.channel)
+  if not entry.sent then entry.followed = nil end
   if put.link then questions.add_clue(question, put.link, put.channel) end
   questions.save(question)
   return {question.id, question.code, question.first ~= nil}
@@ -84,6 +85,22 @@ function queries.question_of_task(id)
   return task and questions.load(task.question)
 end
 
+-- fill_asking: of a chunk of all keys, list the open questions that an earlier version stored.
+-- Replies: whether there is more to do.
+function queries.fill_asking()
+  local key, bodies = prefix .. 'asking-filled', prefix .. 'question-body:'
+  local cursor = call('GET', key)
+  if cursor == '0' then return false end
+  local page = redis_call('SCAN', cursor or '0', 'MATCH', bodies .. '*', 'COUNT', 4 * CHUNK)
+  for _, body in ipairs(page[2]) do
+    local question = questions.load(string.sub(body, #bodies + 1))
+    local place = question and call('ZSCORE', prefix .. 'asked:' .. question.to, question.id)
+    if place then questions.enlist(question, place) end
+  end
+  call('SET', key, page[1])
+  return page[1] ~= '0'
+end
+
 -- count_questions: Replies: {how many are open, how many of those are about handed tasks}.
 function queries.count_questions()
   return {call('ZCARD', prefix .. 'asking'), call('ZCARD', prefix .. 'handed')}
@@ -102,9 +119,10 @@ local function is_new(digest)
   return not digest or call('SET', prefix .. 'heard:' .. digest, '', 'NX', 'PX', REPEATS_END)
 end
 
--- answer: close a question with `body`. `note` goes to its task's events.
+-- answer: close a question with `body`. `note` goes to its task's events. `way` is {channel, by an operator}.
 -- Replies: {"accepted", the task's trace or "", its conversation} | {how it was closed before}.
-function ops.answer(id, digest, note, channel, body)
+function ops.answer(id, digest, note, way, body)
+  local channel, by_operator = unpack(way)
   local question = questions.load(id)
   if not question or question.closed then return {question and question.closed or 'withdrawn'} end
   -- Someone who was removed has no say, although their link still leads here.
@@ -118,8 +136,8 @@ function ops.answer(id, digest, note, channel, body)
   questions.close(task, 'answered')
   local _, ledger = deliveries.find(id)
   local carrier = ledger and (ledger.trails and ledger.trails[channel] and channel or ledger.sent and ledger.sent.channel)
-  -- An operator's answer, on "console:TOKEN", says nothing of how the person responds.
-  if not string.find(channel, '^console:') then
+  -- An operator's answer says nothing of how the person responds.
+  if not (by_operator or string.find(channel, '^console:')) then
     people.note_activity(task.to)
     if carrier then trails.receipt(carrier, {delivery = id, status = 'replied'}) end
   end
@@ -154,7 +172,9 @@ function ops.heard(digest, envelope, body)
   call('SET', count, 0, 'NX', 'PX', 3600000)
   if call('INCR', count) <= NOTES_AN_HOUR then
     envelope.body = body or envelope.body
-    tasks.start(tasks.create(envelope), envelope)
+    local note = tasks.create(envelope)
+    note.is_note = true
+    tasks.start(note, envelope)
   end
   return 0
 end

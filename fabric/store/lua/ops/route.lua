@@ -130,7 +130,7 @@ function ops.note_route(id, run, route, change)
   return 0
 end
 
--- enlist: fix members of the digest that the task is about to send. Each is {id, status}.
+-- enlist: fix members of the digest that the task is about to send. Each is {id, status, labels}.
 -- Should the task end before it has ended them, each finds the digest by its `carrier`.
 function ops.enlist(id, run, members)
   local task = hosts.fenced(id, run)
@@ -141,6 +141,7 @@ function ops.enlist(id, run, members)
     local other = load_task(member[1])
     if other and not other.ended then
       other.carrier = {id, task.digest, member[2]}
+      for name, label in pairs(member[3]) do other[name] = label end
       save(other)
     end
   end

@@ -109,6 +109,7 @@ function ops.begin_send(id, run, intent)
   if queue.quota_ends then try.day = queue.quota_ends end
   for name, value in pairs(intent.terms) do try[name] = value end
   ledger.open = try
+  if keeper and keeper.to ~= task.to then questions.note_later_mail(keeper, channel) end
   local clearance = {verdict = 'go', at = now}
   if key then clearance.key = key end
   if try.edits then clearance.provider_id = forwarding.shown(keeper, channel, try.edits) end
