@@ -29,7 +29,7 @@ def files_that_hold(word, folder):
         return repr(file.read_bytes())
 
     files = (file for file in Path(folder).rglob("*") if file.is_file())
-    return sorted({file.relative_to(folder).parts[:2] for file in files if word in text_of(file)})
+    return sorted({"/".join(file.relative_to(folder).parts[:3]) for file in files if word in text_of(file)})
 
 
 async def refuse(redis, *tasks):
@@ -94,7 +94,7 @@ async def test_export_has_all_of_it_and_erasing_leaves_none():
         assert {"clicked", "sent"} <= {row["event"] for row in export["archive"]}
         assert len(export["questions"]) == len(export["refused_entries"]) == 2
         assert export["responses"] and export["unread_callbacks"] == [{"channel": "chat", "digest": "d1"}]
-        assert {("files", "audiences"), ("files", "history")} <= set(files_that_hold(MARK, folder))
+        assert {"files/test/audiences", "files/test/history"} <= set(files_that_hold(MARK, folder))
 
         sent = len(fabric.sent)
         await fabric.people.erase(ID)
