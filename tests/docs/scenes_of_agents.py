@@ -7,11 +7,13 @@ from io import StringIO
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
+from mcp.server.mcpserver import MCPServer
 from pydantic import BaseModel
 
 from reach_fabric import A2AMessage, Part, Permanent, Question
 from tests.docs.scenes import returning, scene
 from tests.docs.stage import CONFIG
+from tests.mcp.support import served
 
 
 class Tally(BaseModel):
@@ -180,6 +182,23 @@ async def remote_agent(stage):
     stage.agent("backup", fail)
     await stage.run(stage.page_config("a2a"), {"flights": lambda ctx, wish: "booked"})
     assert stage["booking"] == "booked"
+
+
+@scene("mcp.md", "mcp_tracker_search")
+async def remote_tools(stage):
+    server = MCPServer("tracker", log_level="WARNING")
+
+    @server.tool(structured_output=False)
+    def search(query: str):
+        return f"found {query}"
+
+    front = await stage.enter_async_context(served(server))
+    fabric = await stage.open({"mcp": {"tracker": {"url": front.url}}})
+    async with asyncio.timeout(10):
+        while not (await fabric.tools()).only("mcp:tracker"):
+            await fabric.settle()
+    await stage.act()
+    assert stage["found"] == stage["same"] == "found login"
 
 
 @scene("mcp.md", "app.test(")

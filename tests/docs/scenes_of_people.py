@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from standardwebhooks import Webhook
 
 from reach_fabric import Delivery, Message, Permanent
+from reach_fabric.testing.contract import ChannelContract, StandIn
 from tests.docs.pages import ROOT, blocks
 from tests.docs.scenes import first_sent, returning, scene, texts
 from tests.docs.stage import CONFIG, HOOK
@@ -163,6 +164,8 @@ async def own_channels(stage):
 async def contract(stage):
     """The suite itself runs in the example that the page quotes."""
     assert stage.block.source in (ROOT / "examples/own_channel/test_pager.py").read_text()
+    await stage.declare(ChannelContract=ChannelContract, PagerService=StandIn)
+    assert any(name.startswith("test_") for name in dir(stage["TestPager"]))
 
 
 @scene("audiences.md", "campaigns.start")
