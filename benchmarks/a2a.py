@@ -1,27 +1,35 @@
-"""Asks through A2A, beside a server that is the official SDK alone: `python -m benchmarks.a2a`.
+"""Asks through A2A, beside a server that is the official SDK alone.
 
 The bare server echoes in its own process, keeps its tasks in memory and checks no token.
 """
 
-import argparse
 import asyncio
-import os
+import json
 import socket
-import statistics
 import sys
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-import uvloop
-
-from benchmarks.load import Call, Payload, drive, free_port
-from benchmarks.over_http import poster
+from benchmarks.load import Call, Payload, free_port, scratch
+from benchmarks.over_http import Post, poster
+from benchmarks.results import Effort, note_calls
 from reach_fabric import App, Context
 from reach_fabric.adapters.a2a import sdk
 
 CALLERS = 64
+HEADERS = {"a2a-version": "1.0"}
+
+
+async def send(post: Post, url: str, payload: Payload, context: str | None = None) -> Payload:
+    """What is too large for protobuf comes back as JSON in a text part."""
+    message = {"messageId": str(payload["id"]), "role": "ROLE_USER", "parts": [{"data": payload}]}
+    params = {"message": message | ({"contextId": context} if context else {})}
+    answer = await post(url, {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": params})
+    if "error" in answer:
+        raise RuntimeError(answer["error"]["message"])
+    [part] = answer["result"]["task"]["artifacts"][0]["parts"]
+    return part["data"] if "data" in part else json.loads(part["text"])
 
 
 def _serve_bare(descriptor: int) -> None:
@@ -71,7 +79,7 @@ def _url_of(listener: socket.socket) -> str:
 @asynccontextmanager
 async def _bare() -> AsyncIterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        command = sys.executable, "-m", "benchmarks.a2a", "--bare", str(listener.fileno())
+        command = sys.executable, "-m", "benchmarks.a2a", str(listener.fileno())
         process = await asyncio.create_subprocess_exec(*command, pass_fds=[listener.fileno()])
         try:
             yield _url_of(listener)
@@ -93,63 +101,22 @@ async def _calls(folder: Path) -> AsyncIterator[dict[str, Call]]:
 
         async with app.run(None, "local", folder) as fabric:
             token = (folder / "token").read_text().strip()
-            async with poster(**{"authorization": f"Bearer {token}", "a2a-version": "1.0"}) as post:
-
-                def sending_to(url: str) -> Call:
-                    async def call(_: int, payload: Payload) -> Payload:
-                        message = {
-                            "messageId": str(payload["id"]),
-                            "role": "ROLE_USER",
-                            "parts": [{"data": payload}],
-                        }
-                        request = {
-                            "jsonrpc": "2.0",
-                            "id": 1,
-                            "method": "SendMessage",
-                            "params": {"message": message},
-                        }
-                        return (await post(url, request))["result"]["task"]["artifacts"][0]["parts"][0][
-                            "data"
-                        ]
-
-                    return call
-
+            async with poster(authorization=f"Bearer {token}", **HEADERS) as post:
                 calls = {
-                    "SendMessage to the bare server": sending_to(bare),
-                    "SendMessage to an agent": sending_to(ours),
-                    "an ask of the bare server": lambda _, payload: fabric.ask("bare", payload),
+                    "SendMessage to the bare server": lambda _, payload: send(post, bare, payload),
+                    "SendMessage to an agent": lambda _, payload: send(post, ours, payload),
+                    "An ask of the bare server": lambda _, payload: fabric.ask("bare", payload),
                 }
                 # The first request of each loads the SDK.
                 await asyncio.gather(*(call(0, {"id": 0}) for call in calls.values()))
                 yield calls
 
 
-async def measure(folder: Path, seconds: float, rounds: int) -> None:
-    async with _calls(folder) as calls:
-        found: dict[str, list[tuple[float, float]]] = {name: [] for name in calls}
-        for _ in range(rounds):
-            for name, call in calls.items():
-                alone, together = await drive(call, 1, seconds), await drive(call, CALLERS, seconds)
-                found[name].append((together.rate, alone.median_ms))
-    print(f"{'':32}{f'asks/s, {CALLERS} callers':>20}{'ms, one caller':>16}")
-    for name, figures in found.items():
-        rate, latency = map(statistics.median, zip(*figures, strict=True))
-        print(f"{name:32}{rate:20,.0f}{latency:16.2f}")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=3)
-    parser.add_argument("--bare", type=int, metavar="FD", help="be the bare server, on this socket")
-    arguments = parser.parse_args()
-    if arguments.bare is not None:
-        return _serve_bare(arguments.bare)
-    os.environ.pop("REACH_REDIS_URL", None)
-    # Not under /tmp, which may be in memory, where a disk sync costs nothing.
-    with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as folder:
-        return uvloop.run(measure(Path(folder).absolute(), arguments.seconds, arguments.rounds))
+async def measure(effort: Effort) -> None:
+    with scratch() as folder:
+        async with _calls(folder) as calls:
+            await note_calls("A2A beside the SDK alone", calls, CALLERS, effort)
 
 
 if __name__ == "__main__":
-    main()
+    _serve_bare(int(sys.argv[1]))

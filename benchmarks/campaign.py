@@ -9,7 +9,6 @@ import os
 import signal
 import statistics
 import sys
-import tempfile
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -22,6 +21,7 @@ import uvloop
 from redis import RedisError
 from redis.asyncio import Redis
 
+from benchmarks.load import scratch
 from reach_fabric import App, Counts, Fabric, Message, ReachError
 
 MESSAGE = Message("Our spring range is here, and members get a fifth off until Sunday.", title="Spring sale")
@@ -227,9 +227,8 @@ async def main() -> bool:
     for name in ("REACH_REDIS_URL", "RAY_ADDRESS"):
         os.environ.pop(name, None)
     for size in sorted(arguments.sizes):
-        # Not under /tmp, which may be in memory, where a disk sync costs nothing.
-        with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as folder:
-            runs.append(await measure(size, Path(folder).absolute(), kills_redis=arguments.kill_redis))
+        with scratch() as folder:
+            runs.append(await measure(size, folder, kills_redis=arguments.kill_redis))
         show(runs[-1])
     return judge(runs[0], runs[-1])
 

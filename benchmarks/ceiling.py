@@ -6,7 +6,6 @@ One process posts, takes and commits tasks with no handler and no validation, so
 import asyncio
 import json
 import os
-import tempfile
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,7 +13,7 @@ from types import SimpleNamespace
 import psutil
 import uvloop
 
-from benchmarks.load import WARM_UP
+from benchmarks.load import WARM_UP, scratch
 from benchmarks.reach_system import app
 from reach_fabric.actors.private_redis import private_redis
 from reach_fabric.fabric.session import Session
@@ -69,6 +68,5 @@ async def measure(folder: Path, size: int) -> None:
 
 if __name__ == "__main__":
     for size in SIZES:
-        # Beside the project, since the temporary folder may be in memory, where a sync costs nothing.
-        with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as folder:
-            uvloop.run(measure(Path(folder).absolute(), size))
+        with scratch() as folder:
+            uvloop.run(measure(folder, size))

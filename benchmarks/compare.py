@@ -1,162 +1,181 @@
-"""Each workload on Reach Fabric and on its peers, in alternating rounds."""
+"""Asks, trees and latency on Reach Fabric and on its peers, in alternating rounds."""
 
+import asyncio
+import itertools
+import json
 import os
 import statistics
-import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import TypeVar
+from pathlib import Path
 from unittest import mock
 
 from benchmarks import reach_system, restate_system, taskiq_system
-from benchmarks.load import Figures, drive, empty
+from benchmarks.load import SHAPES, Call, Figures, drive, empty, scratch, sink
+from benchmarks.page import OURS, PEERS_TABLE
+from benchmarks.results import Effort, guarded, judged, note
+from reach_fabric.actors.private_redis import private_redis
 
-T = TypeVar("T")
-
-TRIAL_SECONDS = 1.5
-PEERS = "taskiq", "Restate"
+_PEERS_PYTHON = os.getenv("BENCH_PEERS", str(Path(sys.prefix, "peers"))) + "/bin/python"
+UNRANKED = {"Celery": _PEERS_PYTHON, "AutoGen": _PEERS_PYTHON, "Ray": sys.executable}
+"""The peers that no target names, and the Python that has each."""
 
 
 @dataclass(frozen=True)
 class Workload:
     name: str
-    call: str
-    callers: int
-    peer: str
+    shape: str
     """The peers run with no keys and no tracing, so several workloads are held against one of their runs."""
     target: float
-    traced: bool = False
-    over_http: bool = False
+    keyed: bool = False
+    setup: str = "plain"
 
     @property
     def peers(self) -> tuple[str, ...]:
         """The target is a ratio to the fastest. taskiq has no HTTP API."""
-        return ("Restate",) if self.over_http else PEERS
-
-    @property
-    def is_latency(self) -> bool:
-        return self.callers == 1
-
-    def figure(self, figures: Figures) -> float:
-        return figures.median_ms if self.is_latency else figures.rate
-
-    def ranked(self, runs: Mapping[T, Figures]) -> list[T]:
-        """The best first."""
-        return sorted(runs, key=lambda run: self.figure(runs[run]), reverse=not self.is_latency)
+        return ("Restate",) if self.setup == "http" else ("taskiq", "Restate")
 
 
-WORKLOADS = {
-    workload.name: workload
-    for workload in [
-        Workload("ask", "ask", 256, "ask", 5),
-        Workload("keyed ask", "keyed ask", 256, "ask", 5),
-        Workload("tree", "tree", 32, "tree", 5),
-        Workload("keyed tree", "keyed tree", 32, "tree", 5),
-        Workload("latency", "ask", 1, "latency", 0.75),
-        Workload("traced ask", "ask", 256, "ask", 2, traced=True),
-        Workload("http ask", "ask", 256, "ask", 2, over_http=True),
-    ]
-}
+WORKLOADS = [
+    Workload("ask, per second", "ask", 5),
+    Workload("ask with keys", "ask", 5, keyed=True),
+    Workload("ask with every task traced", "ask", 2, setup="traced"),
+    Workload("ask over HTTP", "ask", 2, setup="http"),
+    Workload("latency, median ms", "latency", 0.75),
+    Workload("tree, per second", "tree", 5),
+    Workload("tree with keys", "tree", 5, keyed=True),
+]
 
 
-@contextmanager
-def _tracing() -> Iterator[None]:
-    with subprocess.Popen([sys.executable, "-m", "benchmarks.otlp_sink"], stdout=subprocess.PIPE) as sink:
-        try:
-            endpoint = f"http://127.0.0.1:{int(sink.stdout.readline())}"
-            with mock.patch.dict(os.environ, OTEL_EXPORTER_OTLP_ENDPOINT=endpoint):
-                yield
-        finally:
-            sink.kill()
+def _figure(shape: str, figures: Figures) -> float:
+    return figures.median_ms if shape == "latency" else figures.rate
+
+
+def _slowness(shape: str, figures: Figures) -> float:
+    return figures.median_ms if shape == "latency" else -figures.rate
 
 
 class Comparison:
-    def __init__(self, redis_url: str, workloads: list[Workload], seconds: float) -> None:
-        self._url, self._workloads, self._seconds = redis_url, workloads, seconds
-        self._ours: dict[str, list[Figures]] = defaultdict(list)
-        self._peer: dict[tuple[str, str], list[Figures]] = defaultdict(list)
+    def __init__(self, redis_url: str, effort: Effort) -> None:
+        self._url, self._effort = redis_url, effort
+        self._runs: dict[tuple[str, str], dict[int, Figures]] = defaultdict(dict)
+        """By system and shape, or for ours by workload, and then by round."""
+        self._polls: dict[str, float] = {}
         self._partitions: dict[str, int] = {}
-        self._polls: dict[str, list[float]] = {}
 
-    async def run_round(self) -> None:
-        """The machine's speed drifts, so each run of the peer is followed by those held against it."""
-        for peer in dict.fromkeys(workload.peer for workload in self._workloads):
-            held = [workload for workload in self._workloads if workload.peer == peer]
-            await self._run_restate(WORKLOADS[peer])
-            if any("taskiq" in workload.peers for workload in held):
-                await self._run_taskiq(WORKLOADS[peer])
-            for workload in held:
-                await self._run_reach(workload)
+    async def tune(self) -> None:
+        """Each peer with a setting that matters tries its values, and keeps the best for each shape."""
+        trials: dict[tuple[str, str], dict[float, float]] = defaultdict(dict)
 
-    async def _run_reach(self, workload: Workload) -> None:
+        async def attempt(peer: str, shape: str, value: float, call: Call) -> None:
+            figures = await drive(call, SHAPES[shape][1], self._effort.brief, warm_up=0.2)
+            trials[peer, shape][value] = _slowness(shape, figures)
+
+        async with guarded("Tuning taskiq", 120), taskiq_system.calls(self._url) as call:
+            for shape, (name, callers) in SHAPES.items():
+                for poll in taskiq_system.POLLS[callers]:
+                    await attempt("taskiq", shape, poll, call(name, poll))
+        for partitions in restate_system.PARTITIONS:
+            async with guarded("Tuning Restate", 60), restate_system.calls(partitions) as calls:
+                for shape, (name, _) in SHAPES.items():
+                    await attempt("Restate", shape, partitions, calls[name])
+        for (peer, shape), slowness in trials.items():
+            best = min(slowness, key=slowness.__getitem__)
+            (self._polls if peer == "taskiq" else self._partitions)[shape] = best
+            setting = "taskiq's polling interval, seconds" if peer == "taskiq" else "Restate's partitions"
+            note("The peers' best settings", setting, {shape: best})
+
+    async def run_round(self, number: int) -> None:
+        """The machine's speed drifts, so each run of the peers is followed by those held against it."""
+        for shapes in (["ask"], ["latency", "tree"]):
+            patience = 60 + 6 * self._effort.seconds
+            async with guarded(f"Restate, {shapes[-1]}", patience):
+                await self._run_restate(shapes, number)
+            async with guarded(f"taskiq, {shapes[-1]}", patience):
+                await self._run_taskiq(shapes, number)
+            held = (workload for workload in WORKLOADS if workload.shape in shapes)
+            for setup, workloads in itertools.groupby(held, lambda workload: workload.setup):
+                async with guarded(f"{OURS}, {setup} {shapes[-1]}", patience):
+                    await self._run_reach(setup, list(workloads), number)
+        self._note()
+
+    async def _drive(self, call: Call, shape: str) -> Figures:
+        return await drive(call, SHAPES[shape][1], self._effort.seconds)
+
+    async def _run_reach(self, setup: str, workloads: list[Workload], number: int) -> None:
         await empty(self._url)
-        system = reach_system.calls_over_http if workload.over_http else reach_system.calls
-        with _tracing() if workload.traced else nullcontext():
+        with ExitStack() as stack:
+            if setup == "traced":
+                endpoint = f"http://{stack.enter_context(sink('otlp_sink'))}"
+                stack.enter_context(mock.patch.dict(os.environ, OTEL_EXPORTER_OTLP_ENDPOINT=endpoint))
+            system = reach_system.calls_over_http if setup == "http" else reach_system.calls
             async with system(self._url) as calls:
-                self._ours[workload.name].append(
-                    await drive(calls[workload.call], workload.callers, self._seconds)
-                )
+                for workload in workloads:
+                    call = calls["keyed " * workload.keyed + SHAPES[workload.shape][0]]
+                    self._runs[OURS, workload.name][number] = await self._drive(call, workload.shape)
 
-    async def _run_taskiq(self, workload: Workload) -> None:
-        """Its best polling interval varies, so a round counts the better of the best two in a trial."""
-        name = workload.name
-        if name not in self._polls:
-            trials = await self._taskiq_by_poll(
-                workload, taskiq_system.POLLS[workload.callers], TRIAL_SECONDS
-            )
-            self._polls[name] = list(trials)[:2]
-        runs = await self._taskiq_by_poll(workload, self._polls[name], self._seconds)
-        self._peer["taskiq", name].append(next(iter(runs.values())))
-
-    async def _run_restate(self, workload: Workload) -> None:
-        """The first round tries each number of partitions, and later ones use the best."""
-        name, runs = workload.name, {}
-        for partitions in [self._partitions[name]] if name in self._partitions else restate_system.PARTITIONS:
-            async with restate_system.calls(partitions) as calls:
-                runs[partitions] = await drive(calls[workload.call], workload.callers, self._seconds)
-        self._partitions[name] = workload.ranked(runs)[0]
-        self._peer["Restate", name].append(runs[self._partitions[name]])
-
-    async def _taskiq_by_poll(
-        self, workload: Workload, polls: Sequence[float], seconds: float
-    ) -> dict[float, Figures]:
-        """The best first."""
+    async def _run_taskiq(self, shapes: list[str], number: int) -> None:
         await empty(self._url)
         async with taskiq_system.calls(self._url) as call:
-            runs = {poll: await drive(call(workload.name, poll), workload.callers, seconds) for poll in polls}
-        return {poll: runs[poll] for poll in workload.ranked(runs)}
+            for shape in shapes:
+                polling = call(SHAPES[shape][0], self._polls[shape])
+                self._runs["taskiq", shape][number] = await self._drive(polling, shape)
 
-    def report(self) -> bool:
-        """Print the medians over the rounds. Returns whether every target was met."""
-        print(f"\n{'workload':16}{'reach':>10}{'taskiq':>10}{'Restate':>10}{'ratio':>8}  {'rounds':18}target")
-        all_met = True
-        for workload in self._workloads:
-            ours = self._ours[workload.name]
-            peers = [self._peer[peer, workload.peer] if peer in workload.peers else [] for peer in PEERS]
-            rounds = zip(*filter(None, peers), strict=True)
-            fastest = [(min if workload.is_latency else max)(map(workload.figure, runs)) for runs in rounds]
-            ratios = [workload.figure(run) / best for run, best in zip(ours, fastest, strict=True)]
-            ratio = statistics.median(ratios)
-            met = ratio <= workload.target if workload.is_latency else ratio >= workload.target
-            all_met &= met
-            unit, form = ("ms", "10.2f") if workload.is_latency else ("/s", "10,.0f")
-            medians = "".join(
-                format(statistics.median(map(workload.figure, runs)), form) if runs else " " * 10
-                for runs in (ours, *peers)
-            )
-            bound = (
-                f"{'<=' if workload.is_latency else '>='} {workload.target:g} {'met' if met else 'MISSED'}"
-            )
-            spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-            print(f"{workload.name + ' ' + unit:16}{medians}{ratio:8.2f}  {spread:18}{bound}")
-            if workload.is_latency:
-                tails = "".join(
-                    f"{statistics.median(f.p99_ms for f in runs):10.2f}" for runs in (ours, *peers)
-                )
-                print(f"{'  p99 ms':16}{tails}")
-        print("taskiq's polling intervals, in seconds:", self._polls)
-        print("Restate's partitions:", self._partitions)
-        return all_met
+    async def _run_restate(self, shapes: list[str], number: int) -> None:
+        for partitions, alike in itertools.groupby(shapes, self._partitions.__getitem__):
+            async with restate_system.calls(partitions) as calls:
+                for shape in alike:
+                    self._runs["Restate", shape][number] = await self._drive(calls[SHAPES[shape][0]], shape)
+
+    async def run_unranked(self, peer: str) -> None:
+        await empty(self._url)
+        arguments = "-m", "benchmarks.peer", peer.lower(), self._url, str(self._effort.seconds / 2)
+        process = await asyncio.create_subprocess_exec(
+            UNRANKED[peer], *arguments, stdout=asyncio.subprocess.PIPE
+        )
+        try:
+            async for line in process.stdout:
+                if line.startswith(b"["):
+                    shape, figures = json.loads(line)
+                    runs = [Figures(**figures), *self._runs[peer, shape].values()]
+                    self._runs[peer, shape][0] = min(runs, key=lambda run: _slowness(shape, run))
+            if await process.wait():
+                raise RuntimeError(f"it ended with status {process.returncode}")
+        finally:
+            if process.returncode is None:
+                process.terminate()
+            self._note()
+
+    def _note(self) -> None:
+        for workload in WORKLOADS:
+            shape, ours = workload.shape, self._runs[OURS, workload.name]
+            unranked = UNRANKED if workload.setup == "plain" and not workload.keyed else ()
+            systems = {OURS: ours} | {peer: self._runs[peer, shape] for peer in (*workload.peers, *unranked)}
+            systems = {system: runs.values() for system, runs in systems.items() if runs}
+            cells = {s: statistics.median(_figure(shape, run) for run in runs) for s, runs in systems.items()}
+            ratios = []
+            for number, run in ours.items():
+                theirs = [self._runs[peer, shape].get(number) for peer in workload.peers]
+                if all(theirs):
+                    best = min(theirs, key=lambda run: _slowness(shape, run))
+                    ratios.append(_figure(shape, run) / _figure(shape, best))
+            verdict = judged(ratios, workload.target, at_most=shape == "latency") if ratios else {}
+            note(PEERS_TABLE, workload.name, {**cells, **verdict})
+            if shape == "latency":
+                tails = {s: statistics.median(run.p99_ms for run in runs) for s, runs in systems.items()}
+                note(PEERS_TABLE, "latency, 99th percentile ms", tails)
+
+
+async def measure(effort: Effort) -> None:
+    with scratch() as folder:
+        async with private_redis(folder) as redis:
+            comparison = Comparison(redis.url, effort)
+            await comparison.tune()
+            for number in range(effort.rounds):
+                print(f" round {number + 1} of {effort.rounds}")
+                await comparison.run_round(number)
+            for peer in UNRANKED:
+                async with guarded(peer, 45 + 5 * effort.seconds):
+                    await comparison.run_unranked(peer)

@@ -1,31 +1,27 @@
-"""Asks through MCP, beside what the official package does alone: `python -m benchmarks.mcp`.
+"""Asks through MCP, beside what the official package does alone.
 
 The bare server echoes in its own process and stores nothing, so it is the most that its client can get.
 """
 
-import argparse
 import asyncio
 import os
-import socket
-import statistics
 import sys
-import tempfile
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import httpx2
-import uvloop
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 from mcp.server.mcpserver import MCPServer
 from mcp.types import ToolAnnotations
 
-from benchmarks.load import Call, Payload, drive
+from benchmarks.load import Call, Payload, free_port, scratch, until_listening
+from benchmarks.results import Effort, note_calls
 from reach_fabric import App, Context
 
 CALLERS = 32
-_BARE = ["-m", "benchmarks.mcp", "--bare"]
+_BARE = ["-m", "benchmarks.mcp"]
 _ENVIRONMENT = {name: os.environ[name] for name in ["PYTHONPATH"] if name in os.environ}
 
 
@@ -39,21 +35,12 @@ def _serve_bare(port: int) -> None:
     server.run("streamable-http", port=port) if port else server.run()
 
 
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 @asynccontextmanager
 async def _bare_http() -> AsyncIterator[str]:
-    port = _free_port()
+    port = free_port()
     process = await asyncio.create_subprocess_exec(sys.executable, *_BARE, str(port))
     try:
-        async with asyncio.timeout(60):
-            while True:
-                with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-                    break
-                await asyncio.sleep(0.1)
+        await until_listening(port)
         yield f"http://127.0.0.1:{port}/mcp"
     finally:
         process.kill()
@@ -62,7 +49,7 @@ async def _bare_http() -> AsyncIterator[str]:
 
 @asynccontextmanager
 async def _calls(folder: Path) -> AsyncIterator[dict[str, Call]]:
-    port, program = _free_port(), str(Path(sys.executable).with_name("reach"))
+    port, program = free_port(), str(Path(sys.executable).with_name("reach"))
     remote = {"command": sys.executable, "args": [*_BARE, "0"], "env": _ENVIRONMENT}
     app = App("bench", config={"gateway": {"port": port}, "mcp": {"bare": remote}})
 
@@ -96,42 +83,21 @@ async def _calls(folder: Path) -> AsyncIterator[dict[str, Call]]:
         )
         bare_url = await stack.enter_async_context(_bare_http())
         yield {
-            "bare server, stdio": await through(StdioServerParameters(**remote)),
-            "an agent, stdio": await through(ours),
-            "bare server, HTTP": await through(streamable_http_client(bare_url, http_client=http)),
-            "an agent, HTTP": await through(
+            "Bare server, stdio": await through(StdioServerParameters(**remote)),
+            "An agent, stdio": await through(ours),
+            "Bare server, HTTP": await through(streamable_http_client(bare_url, http_client=http)),
+            "An agent, HTTP": await through(
                 streamable_http_client(f"http://127.0.0.1:{port}/mcp", http_client=http)
             ),
-            "bare server as a task, stdio": remote_call,
+            "Bare server as a task, stdio": remote_call,
         }
 
 
-async def measure(folder: Path, seconds: float, rounds: int) -> None:
-    async with _calls(folder) as calls:
-        found: dict[str, list[tuple[float, float]]] = {name: [] for name in calls}
-        for _ in range(rounds):
-            for name, call in calls.items():
-                alone, together = await drive(call, 1, seconds), await drive(call, CALLERS, seconds)
-                found[name].append((together.rate, alone.median_ms))
-    print(f"{'the official client calls':30}{f'calls/s, {CALLERS} callers':>22}{'ms, one caller':>16}")
-    for name, figures in found.items():
-        rate, latency = map(statistics.median, zip(*figures, strict=True))
-        print(f"{name:30}{rate:22,.0f}{latency:16.2f}")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=3)
-    parser.add_argument("--bare", type=int, metavar="PORT", help="be the bare server; 0 is stdio")
-    arguments = parser.parse_args()
-    if arguments.bare is not None:
-        return _serve_bare(arguments.bare)
-    os.environ.pop("REACH_REDIS_URL", None)
-    # Not under /tmp, which may be in memory, where a disk sync costs nothing.
-    with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as folder:
-        return uvloop.run(measure(Path(folder).absolute(), arguments.seconds, arguments.rounds))
+async def measure(effort: Effort) -> None:
+    with scratch() as folder:
+        async with _calls(folder) as calls:
+            await note_calls("MCP beside the official package alone", calls, CALLERS, effort)
 
 
 if __name__ == "__main__":
-    main()
+    _serve_bare(int(sys.argv[1]))

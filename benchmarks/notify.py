@@ -2,18 +2,15 @@
 
 import itertools
 import statistics
-import subprocess
-import sys
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 
-from benchmarks.compare import TRIAL_SECONDS
-from benchmarks.load import WARM_UP, Payload, drive, empty, payload
+from benchmarks.load import WARM_UP, Payload, drive, payload, scratch, sink
+from benchmarks.page import OURS
+from benchmarks.results import Effort, judged, note
 from reach_fabric import App
 
 CALLERS = 256
@@ -27,28 +24,18 @@ def text_of(sent: Payload) -> str:
     return f"message {sent['id']}: {sent['text']}"
 
 
-@contextmanager
-def provider() -> Iterator[str]:
-    with subprocess.Popen([sys.executable, "-m", "benchmarks.http_sink"], stdout=subprocess.PIPE) as sink:
-        try:
-            yield f"127.0.0.1:{int(sink.stdout.readline())}"
-        finally:
-            sink.kill()
-
-
 def check_received(server: str, sends: int) -> None:
     posts, different = map(int, httpx.get(f"http://{server}", trust_env=False).text.split())
     if not sends == posts == different:
         raise AssertionError(f"{sends} sends made {posts} posts of {different} different messages")
 
 
-async def reach_rate(redis_url: str, folder: Path, server: str, seconds: float) -> float:
-    await empty(redis_url)
+async def reach_rate(folder: Path, server: str, seconds: float) -> float:
     people, sends = round(PEOPLE_PER_SECOND * (WARM_UP + seconds)), 0
     rows = folder / "people.csv"
     rows.write_text("id,hook\n" + "".join(f"user-{n},address-{n}\n" for n in range(people)))
     hook = {"type": "webhook", "url": f"http://{server}/", "secret": "a secret for the benchmark"}
-    async with App("bench", config={"channels": {"hook": hook}}).run(redis_url, "local") as fabric:
+    async with App("bench", config={"channels": {"hook": hook}}).run(None, "local", folder) as fabric:
         await fabric.people.import_file(rows)
 
         async def send(_: int, sent: Payload) -> Payload | None:
@@ -84,21 +71,18 @@ def apprise_rate(server: str, threads: int, seconds: float) -> float:
     return timed / seconds
 
 
-async def measure(redis_url: str, folder: Path, seconds: float, rounds: int) -> bool:
-    """Prints the medians over the rounds. Returns whether the target was met."""
+async def measure(effort: Effort) -> None:
     ours, peer = [], []
-    with provider() as server:
-        trials = {threads: apprise_rate(server, threads, TRIAL_SECONDS) for threads in THREADS}
-        best = sorted(trials, key=trials.__getitem__, reverse=True)[:2]
-        for number in range(rounds):
-            print(f"notify, round {number + 1} of {rounds}", flush=True)
-            peer.append(max(apprise_rate(server, threads, seconds) for threads in best))
-            ours.append(await reach_rate(redis_url, folder, server, seconds))
-    ratios = [a / b for a, b in zip(ours, peer, strict=True)]
-    ratio = statistics.median(ratios)
-    medians = f"{statistics.median(ours):10,.0f}{statistics.median(peer):10,.0f}"
-    spread, verdict = f"{min(ratios):.2f} to {max(ratios):.2f}", "met" if ratio >= TARGET else "MISSED"
-    print(f"\n{'workload':16}{'reach':>10}{'apprise':>10}{'ratio':>8}  {'rounds':18}target")
-    print(f"{'notify /s':16}{medians}{ratio:8.2f}  {spread:18}>= {TARGET} {verdict}")
-    print("Apprise's threads:", best)
-    return ratio >= TARGET
+    with sink("http_sink") as server:
+        threads = max(THREADS, key=lambda threads: apprise_rate(server, threads, effort.brief))
+        for _ in range(effort.rounds):
+            peer.append(apprise_rate(server, threads, effort.seconds))
+            with scratch() as folder:
+                ours.append(await reach_rate(folder, server, effort.seconds))
+            rates = {
+                OURS: statistics.median(ours),
+                "Apprise": statistics.median(peer),
+                "Its threads": threads,
+            }
+            ratios = [a / b for a, b in zip(ours, peer, strict=True)]
+            note("Beside Apprise", "notify, sends per second", {**rates, **judged(ratios, TARGET)})

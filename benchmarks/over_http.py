@@ -10,19 +10,23 @@ from msgspec import json
 Post = Callable[[str, object], Awaitable[Any]]
 
 
-@asynccontextmanager
-async def poster(**headers: str) -> AsyncIterator[Post]:
+def session(**headers: str) -> aiohttp.ClientSession:
     """Each caller keeps a connection."""
-    async with aiohttp.ClientSession(
+    return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
         headers={"content-type": "application/json", **headers},
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(),
         raise_for_status=True,
-    ) as session:
+    )
+
+
+@asynccontextmanager
+async def poster(**headers: str) -> AsyncIterator[Post]:
+    async with session(**headers) as client:
 
         async def post(url: str, body: object) -> Any:
-            async with session.post(url, data=json.encode(body)) as answer:
+            async with client.post(url, data=json.encode(body)) as answer:
                 return json.decode(await answer.read())
 
         yield post

@@ -1,13 +1,12 @@
 """Reach Fabric as a user would write it: the public API, default settings, Ray actors."""
 
 import asyncio
-import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.load import Call, Payload, free_port, merge, parts
+from benchmarks.load import Call, Payload, free_port, merge, parts, scratch
 from benchmarks.over_http import poster
 from reach_fabric import App, Context, Fabric
 
@@ -27,7 +26,8 @@ async def planner(ctx: Context, whole: Payload) -> Payload:
 
 @asynccontextmanager
 async def calls(redis_url: str) -> AsyncIterator[dict[str, Call]]:
-    async with app.run(redis_url, "local") as fabric:
+    async with AsyncExitStack() as stack:
+        fabric = await stack.enter_async_context(app.run(redis_url, "local", stack.enter_context(scratch())))
         yield {
             "ask": lambda _, payload: fabric.ask(echo, payload),
             "keyed ask": lambda caller, payload: fabric.ask(echo, payload, key=f"user-{caller}"),
@@ -51,13 +51,13 @@ class Served:
 
 
 @asynccontextmanager
-async def served(redis_url: str) -> AsyncIterator[Served]:
+async def served(redis_url: str | None) -> AsyncIterator[Served]:
     """The echo agent behind the gateway. One request submits a task and waits for its result."""
     port = free_port()
     behind = App("bench", config={"gateway": {"port": port}})
     behind.agent(echo.handler)
     behind.agent(flood, replicas=(0, 1))
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch() as folder:
         async with behind.run(redis_url, "local", folder) as fabric:
             token, url = (
                 Path(folder, "token").read_text().strip(),

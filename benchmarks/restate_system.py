@@ -4,14 +4,13 @@ import asyncio
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import aiohttp
 
-from benchmarks.load import Call, free_port, payload, process_group
+from benchmarks.load import Call, free_port, payload, process_group, scratch
 from benchmarks.over_http import Post, poster
 
 PARTITIONS = 1, 4, 24
@@ -20,7 +19,9 @@ PARTITIONS = 1, 4, 24
 
 def _program() -> str:
     path = os.pathsep.join([str(Path(sys.prefix, "tools", "bin")), os.environ["PATH"]])
-    return shutil.which("restate-server", path=path) or sys.exit("Restate is not installed: run `make bench`")
+    if program := shutil.which("restate-server", path=path):
+        return program
+    raise FileNotFoundError("Restate is not installed: run `make bench`")
 
 
 async def _once_up(post: Post, url: str, body: object) -> None:
@@ -46,10 +47,9 @@ async def calls(partitions: int) -> AsyncIterator[dict[str, Call]]:
         "LOG_FILTER": "error",
     }
     async with AsyncExitStack() as stack:
-        # Beside Redis's, so that both sync to the same disk.
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=".bench-", dir="."))
+        folder = stack.enter_context(scratch())
         environment = {f"RESTATE_{name}": value for name, value in settings.items()}
-        stack.enter_context(process_group([_program(), "--no-logo", "--base-dir", folder], environment))
+        stack.enter_context(process_group([_program(), "--no-logo", "--base-dir", str(folder)], environment))
         post = await stack.enter_async_context(poster())
         for service in ("echo", "planner"):
             port = free_port()

@@ -8,10 +8,11 @@ from contextlib import ExitStack
 import psutil
 
 from benchmarks import reach_system
-from benchmarks.load import drive, empty
+from benchmarks.load import drive
+from benchmarks.results import Effort, judged, note, verdict
 
 READERS, EVENTS, EVENT_SIZE = 50, 4000, 10_000
-LEAST_RATIO, MOST_PER_READER = 0.8, 4 * 2**20
+LEAST_RATIO, MOST_MIB_A_READER = 0.8, 4
 
 
 def _stalled(served: reach_system.Served, task_id: str) -> socket.socket:
@@ -36,13 +37,13 @@ async def _until_idle(process: psutil.Process) -> None:
         pass
 
 
-async def measure(redis_url: str, seconds: float, rounds: int) -> bool:
-    await empty(redis_url)
-    async with reach_system.served(redis_url) as served:
+async def measure(effort: Effort) -> None:
+    seconds = effort.seconds / 2
+    async with reach_system.served(None) as served:
         task = await served.fabric.submit("flood", [EVENTS, EVENT_SIZE])
         await task.result()
         gateway, alone, beside, memory = _listener(served.port), [], [], []
-        for _ in range(rounds):
+        for _ in range(effort.rounds):
             alone.append(await drive(served.ask, 256, seconds))
             memory.append(gateway.memory_info().rss)
             with ExitStack() as readers:
@@ -51,15 +52,17 @@ async def measure(redis_url: str, seconds: float, rounds: int) -> bool:
                 await _until_idle(gateway)
                 beside.append(await drive(served.ask, 256, seconds))
                 memory.append(gateway.memory_info().rss)
-    ratio = statistics.median(b.rate / a.rate for a, b in zip(alone, beside, strict=True))
-    held = (max(memory) - memory[0]) / READERS
-    met = ratio >= LEAST_RATIO and held <= MOST_PER_READER
-    print(f"\nHTTP asks beside 0 and {READERS} readers stalled in {EVENTS * EVENT_SIZE / 1e6:g} MB of events")
-    for label, figure, form in (("/s", "rate", "10,.0f"), ("p99 ms", "p99_ms", "10.1f")):
-        medians = (statistics.median(getattr(run, figure) for run in runs) for runs in (alone, beside))
-        print(f"  {label:14}{''.join(format(median, form) for median in medians)}")
-    print(
-        f"  ratio {ratio:.2f} (>= {LEAST_RATIO}), {held / 2**20:.1f} MiB a reader "
-        f"(<= {MOST_PER_READER / 2**20:g}): {'met' if met else 'MISSED'}"
+    table = f"Beside {READERS} readers stalled in {EVENTS * EVENT_SIZE / 1e6:g} MB of events"
+    rates = [statistics.median(run.rate for run in runs) for runs in (alone, beside)]
+    ratios = [b.rate / a.rate for a, b in zip(alone, beside, strict=True)]
+    note(
+        table,
+        "Asks over HTTP, per second",
+        {"Alone": rates[0], "Beside them": rates[1], **judged(ratios, LEAST_RATIO)},
     )
-    return met
+    held = (max(memory) - memory[0]) / READERS / 2**20
+    note(
+        table,
+        "The gateway's MiB a reader",
+        {"Beside them": held, **verdict(held, MOST_MIB_A_READER, at_most=True)},
+    )
