@@ -7,6 +7,7 @@ from reach_fabric.fabric.delivery.alerts import raise_alert
 from reach_fabric.fabric.delivery.courier import Courier
 from reach_fabric.fabric.delivery.incoming import fault_of
 from reach_fabric.fabric.delivery.isolation import barrier, is_test_traffic
+from reach_fabric.fabric.delivery.labels import is_digest
 from reach_fabric.fabric.delivery.notice import conclude, message_for
 from reach_fabric.fabric.delivery.receipts import ask_after, await_receipt
 from reach_fabric.fabric.delivery.sending import delivery_id
@@ -16,6 +17,7 @@ from reach_fabric.fabric.host.failures import Decided
 from reach_fabric.fabric.host.signals import leave_lane, session_of
 from reach_fabric.fabric.people.client import People
 from reach_fabric.fabric.routing.words import stop_blocked_words
+from reach_fabric.fabric.store.people import Directory
 from reach_fabric.fabric.store.upkeep import ChannelStore
 from reach_fabric.protocols.address import CHANNEL, check_name
 from reach_fabric.protocols.channel import Channel, ChannelSettings, SendFailed
@@ -98,7 +100,9 @@ class ChannelHandler:
         person, name = await People(session_of(ctx)).get(delivery.person), self._channel.name
         if person is None or person.addresses.get(name) != delivery.address or name in person.suppressed:
             why = "their address changed while it waited"
-        elif person.is_unsubscribed(name, delivery.message.intent):
+        elif person.is_unsubscribed(name, delivery.message.intent) or (
+            person.unsubscribed and is_digest(delivery) and await _has_unsubscribed_since(ctx, person.id)
+        ):
             why = "they unsubscribed while it waited"
         else:
             return
@@ -116,6 +120,14 @@ class ChannelHandler:
 
     async def aclose(self) -> None:
         await self._channel.aclose()
+
+
+async def _has_unsubscribed_since(ctx: Context, person: str) -> bool:
+    """From anything, since the router sent this. A digest does not say which intents it holds."""
+    session = session_of(ctx)
+    task, _ = await session.store.describe(ctx.task_id)
+    changes = await Directory(session.store).history(person)
+    return any(kind == "unsubscribed" and at >= task.created for at, kind, _, _ in changes)
 
 
 def channel_agent(name: str, adapter: type[Channel[Any]], settings: ChannelSettings) -> Agent[Any, Any]:

@@ -15,9 +15,13 @@ def labels_in(message: Message) -> dict[str, str]:
     return {name: label for name, label in labels.items() if label}
 
 
+def is_digest(delivery: Delivery) -> bool:
+    return len(delivery.id) > _TASK_DIGITS
+
+
 def labels_for(delivery: Delivery) -> dict[str, str] | None:
-    """A digest, whose id is longer, must also clear those that its first member got while it was held."""
-    return labels_in(delivery.message) or ({} if len(delivery.id) > _TASK_DIGITS else None)
+    """A digest must also clear those that its first member got while it was held."""
+    return labels_in(delivery.message) or ({} if is_digest(delivery) else None)
 
 
 def label_unsent(ctx: Context, message: Message) -> None:

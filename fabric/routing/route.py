@@ -1,21 +1,13 @@
 """The router's notes on one message. They are stored with its task, so a rerun goes on from them."""
 
-from datetime import UTC, datetime
-from typing import NamedTuple
-
 import msgspec
 from msgspec import Struct
 
 from reach_fabric.protocols.content import Decision
+from reach_fabric.protocols.decisions import Note as Note
+from reach_fabric.protocols.decisions import decision as decision
 
 _KEPT_NOTES = 24
-
-
-class Note(NamedTuple):
-    rule: str
-    outcome: str
-    reason: str
-    channel: str | None = None
 
 
 class Sending(Struct, omit_defaults=True, gc=False):
@@ -82,13 +74,6 @@ class Route(Struct, omit_defaults=True, gc=False):
 
     def decisions(self) -> tuple[Decision, ...]:
         return tuple(decision(note, at) for note, at in self.notes)
-
-
-def decision(note: Note, at: int) -> Decision:
-    rule, outcome, reason, channel = note
-    return Decision(
-        rule=rule, outcome=outcome, reason=reason, channel=channel, at=datetime.fromtimestamp(at / 1000, UTC)
-    )
 
 
 _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder(Route).decode
