@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -143,8 +144,14 @@ class RayRuntime:
     def _start_local(self) -> None:
         self._stay_on_loopback(os.environ.get("RAY_AUTH_TOKEN", _TOKEN))
         before = set(psutil.Process().children(recursive=True))
-        # The API server starts even with no dashboard, and probes cloud metadata addresses.
-        with mock.patch("ray._private.node.Node.start_api_server"):
+        # A signal to our whole group, as from `timeout`, would end Ray before the app has stopped, and the
+        # stop would then wait a minute for it. Elsewhere than on Linux, the group is how Ray dies with us.
+        apart = partial(subprocess.Popen, start_new_session=sys.platform == "linux")
+        with (
+            mock.patch("ray._private.services.ConsolePopen", apart),
+            # The API server starts even with no dashboard, and probes cloud metadata addresses.
+            mock.patch("ray._private.node.Node.start_api_server"),
+        ):
             self._init(address="local", include_dashboard=False)
         self.is_local = True
         self._guard(set(psutil.Process().children(recursive=True)) - before)

@@ -54,6 +54,10 @@ async def send_and_follow(
                 async for event in task.events(tree=True):
                     if event.kind in ("progress", "retry", "handoff"):
                         err.print(f"{event.agent} {event.kind}: {inert(event.text)}", style="dim")
+                    elif event.kind == "question":
+                        choices = "".join(f" [{choice}]" for choice in event.data["choices"])
+                        err.print(f"{event.agent} asks: {inert(event.text + choices)}")
+                        err.print(f"Answer with `reach review answer {task.id} WORDS`.", style="dim")
             result = await task.result()
     if as_json:
         print_json({"task_id": task.id, "result": result, "trace_url": trace_url})

@@ -42,9 +42,13 @@ async def answer_code(place: Place, person: str, code: str, words: str, as_json:
 
 async def answer_task(place: Place, task_id: str, words: str, as_json: bool) -> int:
     async with place.open() as fabric:
-        if not (question := await fabric.replies.of_task(task_id)):
-            status = await fabric.task(task_id).status()
+        task = fabric.task(task_id)
+        if question := await fabric.replies.of_task(task_id):
+            await fabric.replies.answer(question.to, question.code, words)
+        elif asked := await task.question():
+            await task.answer(words, cursor=asked.cursor)
+        else:
+            status = await task.status()
             cure = " Replay or discard it." if status.under_review else ""
             raise Rejected(f"task {task_id} waits for no answer: its state is {status.state}.{cure}")
-        await fabric.replies.answer(question.to, question.code, words)
     return _answered(as_json)

@@ -71,7 +71,7 @@ def answer(
     app: AppName = None,
     as_json: AsJson = False,
 ) -> None:
-    """Answer for the person whom a task waits for."""
+    """Answer for the person whom a task waits for, or answer what it asks its caller."""
     from reach_fabric.cli.place import Place
     from reach_fabric.cli.questions import answer_task
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 from typer.testing import CliRunner
 
-from reach_fabric import Context, Permanent
+from reach_fabric import Context, Permanent, Question
 from reach_fabric.cli.main import cli
 from tests.support import forever, make_app
 
@@ -32,6 +32,10 @@ async def site():
     @app.agent(handoff="person:ann")
     async def helpless(ctx: Context, value: int) -> int:
         raise Permanent("cannot")
+
+    @app.agent
+    async def curious(ctx: Context, value: int) -> str:
+        return (await ctx.ask_caller(Question("Which seat?", choices=["aisle", "window"]))).choice
 
     async with app.test() as fabric:
 

@@ -67,6 +67,15 @@ async def test_review_lists_answers_replays_and_discards(site):
     assert json.loads((await site.reach("review", "list", "--json")).stdout)["total_failures"] == 0
 
 
+async def test_a_question_to_the_caller_is_shown_and_can_be_answered(site):
+    task = await site.fabric.submit("curious", 1, idempotency_key="once")
+    await site.fabric.settle()
+    assert (await site.reach("review", "answer", task.id, "roof")).exit_code == 2
+    assert (await site.reach("review", "answer", task.id, "Window")).exit_code == 0
+    asked = await site.reach("ask", "curious", 1, "--idempotency-key", "once")
+    assert asked.stdout == "window\n" and "asks: Which seat? [aisle] [window]" in asked.stderr
+
+
 async def test_top_shows_the_backlog_at_each_look(site):
     await site.fabric.pause("note")
     await site.fabric.tell("note", "x")

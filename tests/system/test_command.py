@@ -54,7 +54,7 @@ def project(tmp_path, monkeypatch):
 
 
 async def test_run_ask_status_and_trace(project):
-    async with started(REACH, "run", "newsroom:app") as server:
+    async with started(REACH, "run", "newsroom:app", start_new_session=True) as server:
         assert b"newsroom is running" in await server.stdout.readline()
         code, out, err = await finished(REACH, "ask", "shout", "hello there")
         assert (code, out) == (0, "HELLO THERE\n") and "shout progress: shouting" in err
@@ -77,7 +77,7 @@ async def test_run_ask_status_and_trace(project):
 
         _, out, _ = await finished(REACH, "status")
         assert "1 failures to review" in out and failure["task_id"] in out
-        server.send_signal(signal.SIGINT)
+        os.killpg(server.pid, signal.SIGTERM)
         assert await server.wait() == 0
 
     code, out, _ = await finished(REACH, "trace", failure["task_id"], env={**os.environ, "COLUMNS": "200"})
