@@ -20,6 +20,7 @@ from urllib.parse import quote
 import psutil
 
 from reach_fabric.fabric.client.connect import URL_FILE, data_folder
+from reach_fabric.fabric.store.scrubbing import keep_scrubbing, scrub_log
 from reach_fabric.protocols.errors import ConfigError
 
 logger = logging.getLogger("reach_fabric")
@@ -266,9 +267,15 @@ async def private_redis(
     redis, stopping = PrivateRedis(folder, durable=durable, listen=listen), asyncio.Event()
     await asyncio.to_thread(redis.start)
     keeper = asyncio.create_task(_look_after(redis, stopping))
+    scrubber = asyncio.create_task(keep_scrubbing(redis.url)) if durable else None
     try:
         yield redis
+        if scrubber:
+            scrubber.cancel()
+            await scrub_log(redis.url)
     finally:
+        if scrubber:
+            scrubber.cancel()
         stopping.set()
         await keeper
         await asyncio.to_thread(redis.stop)

@@ -1,7 +1,7 @@
 """The routes of audiences and campaigns."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
@@ -14,9 +14,11 @@ from reach_fabric.adapters.gateway.schema import returns, takes
 from reach_fabric.adapters.gateway.submitting import checked, idempotency_key
 from reach_fabric.fabric.audiences.client import MOST_LISTED, Campaigns
 from reach_fabric.fabric.client.submission import Moment, Submission, Text
+from reach_fabric.fabric.target import target_named
 from reach_fabric.protocols.address import AUDIENCE
 from reach_fabric.protocols.campaigns import Campaign
 from reach_fabric.protocols.envelope import Priority
+from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.wording import explain
 
 router = APIRouter(prefix="/v1", tags=["campaigns"], dependencies=[needs("campaigns")])
@@ -65,6 +67,17 @@ def _campaigns(request: Request) -> Campaigns:
     return caller_of(request).fabric.campaigns
 
 
+async def _require_its_audience(request: Request, campaign_id: str) -> None:
+    """The token that started it may have been replaced by a narrower one."""
+    caller, address = caller_of(request), AUDIENCE + (await _campaigns(request).get(campaign_id)).audience
+    # A campaign has its audience in one spelling, and the token as it was typed.
+    for allowed in caller.grant.to or ():
+        with suppress(Rejected):
+            if target_named(allowed).address == address:
+                return
+    caller.require_address(address)
+
+
 @router.post("/audiences/count", responses=returns(AudienceSize), openapi_extra=takes(Audience, JSON))
 async def count_audience(request: Request) -> Response:
     """How many people it has now."""
@@ -110,6 +123,7 @@ async def pause_campaign(request: Request, campaign_id: str) -> Response:
 
 @router.post("/campaigns/{campaign_id}/resume", responses=returns(Changed))
 async def resume_campaign(request: Request, campaign_id: str) -> Response:
+    await _require_its_audience(request, campaign_id)
     return json_response(Changed(await _campaigns(request).resume(campaign_id)))
 
 
@@ -122,6 +136,7 @@ async def cancel_campaign(request: Request, campaign_id: str) -> Response:
 @router.post("/campaigns/{campaign_id}/rerun", status_code=202, responses=returns(Campaign, 202))
 async def rerun_campaign(request: Request, campaign_id: str) -> Response:
     """Start a campaign for the members that this one missed."""
+    await _require_its_audience(request, campaign_id)
     campaigns = _campaigns(request)
     return json_response(await campaigns.get((await campaigns.rerun(campaign_id)).id), 202)
 

@@ -172,7 +172,9 @@ async def answer_for_task(request: Request, task_id: str, given: Answering) -> R
     fabric = caller_of(request).fabric
     await fabric.task(task_id).status()
     if question := await fabric.replies.of_task(task_id):
-        await fabric.replies.answer(question.to, question.code, given.answer, channel="http")
+        await fabric.replies.answer(
+            question.to, question.code, given.answer, channel="http", by_operator=True
+        )
     return json_response(Changed(question is not None))
 
 

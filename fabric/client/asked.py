@@ -1,5 +1,6 @@
 """The other end of `ctx.ask_caller`: reading a task's question, and answering it."""
 
+import asyncio
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -60,7 +61,7 @@ async def give_answer(
 ) -> int:
     """Returns the cursor of the task's last event before it. `said` is an A2A message and its digest."""
     codec, limits = plain_json("the answer"), session.limits
-    fields = _fitted(asked, codec.decode(codec.dump(given, limits)))
+    fields = await asyncio.to_thread(_fitted, asked, codec.decode(codec.dump(given, limits)))
     body = codec.dump({**fields, "answered_at": instant(await session.store.now())}, limits)
     logged = await answer_caller(session.store, task_id, asked.cursor, body, said)
     if not logged:

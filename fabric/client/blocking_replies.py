@@ -21,8 +21,14 @@ class SyncReplies:
     def of_task(self, task_id: str) -> "OpenQuestion | None":
         return self._run(lambda fabric: fabric.replies.of_task(task_id))
 
-    def answer(self, person: str, code: str, answer: object, *, channel: str | None = None) -> None:
-        self._run(lambda fabric: fabric.replies.answer(person, code, answer, channel=channel))
+    def answer(
+        self, person: str, code: str, answer: object, *, channel: str | None = None, by_operator: bool = False
+    ) -> None:
+        self._run(
+            lambda fabric: fabric.replies.answer(
+                person, code, answer, channel=channel, by_operator=by_operator
+            )
+        )
 
     def write(
         self,

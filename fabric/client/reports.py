@@ -11,6 +11,7 @@ from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.store.sends import Ledger, Story, Trail, TrailState, ledger_of, stories_of, story_of
 from reach_fabric.protocols.address import PERSON, is_for_people
 from reach_fabric.protocols.content import Decision, DeliveryRecord, DeliveryStatus
+from reach_fabric.protocols.decisions import decisions_in
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.events import instant
 from reach_fabric.protocols.options import check_count, check_text
@@ -108,5 +109,5 @@ async def _report(session: Session, story: Story) -> DeliveryReport:
         delivered_at=instant(ledger.delivered) if ledger.delivered else known.delivered_at,
         read_at=instant(ledger.read) if ledger.read else known.read_at,
         error=task.causes[0].message if task.causes else trail.reason if trail else None,
-        decisions=known.decisions,
+        decisions=record.decisions if record else decisions_in(task.route or task.past_route),
     )

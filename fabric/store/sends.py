@@ -129,6 +129,8 @@ class Ledger(Struct):
 
 class _Message(TaskRecord):
     sender: str | None = None
+    route: str | None = None
+    past_route: str | None = None
 
 
 class Story(Struct):

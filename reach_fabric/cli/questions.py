@@ -36,7 +36,7 @@ async def list_questions(place: Place, person: str, as_json: bool) -> int:
 
 async def answer_code(place: Place, person: str, code: str, words: str, as_json: bool) -> int:
     async with place.open() as fabric:
-        await fabric.replies.answer(person, code, words)
+        await fabric.replies.answer(person, code, words, by_operator=True)
     return _answered(as_json)
 
 
@@ -44,7 +44,7 @@ async def answer_task(place: Place, task_id: str, words: str, as_json: bool) -> 
     async with place.open() as fabric:
         task = fabric.task(task_id)
         if question := await fabric.replies.of_task(task_id):
-            await fabric.replies.answer(question.to, question.code, words)
+            await fabric.replies.answer(question.to, question.code, words, by_operator=True)
         elif asked := await task.question():
             await task.answer(words, cursor=asked.cursor)
         else:

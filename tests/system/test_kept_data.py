@@ -38,6 +38,7 @@ async def test_a_kept_data_folder_opens_and_its_tasks_go_on(run, tmp_path, versi
         assert [item.message.plain for item in (await fabric.inbox.page("ann")).messages] == ["Grüße 👋"]
 
         (question,) = await fabric.replies.open("ed")
+        assert await fabric.replies.open(None) == [question]
         await fabric.replies.answer("ed", question.code, "yes")
         assert await task("asking").result() == "yes"
         assert len((await fabric.inbox.page("ed")).messages) == 1

@@ -48,7 +48,8 @@ async def answer(visit: Visit) -> Response:
         form = await answering.form(record)
         try:
             channel = f"console:{visit.caller.name}"
-            await answering.accept(record, given_in(form, entered), addressee_of(record), channel)
+            given = await form.fitted(given_in, form, entered)
+            await answering.accept(record, given, addressee_of(record), channel, by_operator=True)
         except Unfitting as problem:
             return await visit.show("answer", 422, form=form, entered=entered, problem=str(problem))
     except Closed as closed:

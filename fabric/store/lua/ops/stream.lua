@@ -25,10 +25,15 @@ function ops.take_in(id, envelope, body)
   return verdict
 end
 
+local function is_erased(person_id)
+  return call('SISMEMBER', prefix .. 'erased', people.tombstone(person_id)) == 1
+end
+
 -- turn_away: move the first entry to the stream of refused ones, with the reason. Replies: whether it was the first.
 function ops.turn_away(id, reason)
   local fields = first_entry(id)
   if not fields then return false end
+  if people.is_named_in(fields, is_erased) then fields, reason = {}, 'it names a person who was erased' end
   call('XADD', key_of('refused'), 'MAXLEN', MOST_REFUSED, '*', 'entry', id, 'error', reason, unpack(fields, 1, math.min(#fields, CHUNK)))
   call('XDEL', key_of('submit'), id)
   return true
