@@ -27,8 +27,10 @@ lint: .venv/installed-dev
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports" --no-logo
 
-bench: .venv/installed-bench redis
+# The channels' stand-ins come from the tests.
+bench: .venv/installed-bench .venv/installed-dev redis
 	@scripts/ensure_restate.sh "$(VENV)"
+	@scripts/ensure_peers.sh "$(VENV)"
 	"$(BIN)/python" -m benchmarks $(ARGS)
 
 redis: .venv/pyvenv.cfg

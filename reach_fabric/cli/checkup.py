@@ -100,7 +100,8 @@ async def examine(
     if url:
         relaxed = config.durability == "relaxed"
         findings += await check_redis(url, name, relaxed=relaxed, memory=config.limits.memory)
-    findings += await check_history(url, name, config.history)
+    is_usable = not any(found.status == "problem" and found.check.startswith("redis") for found in findings)
+    findings += await check_history(url if is_usable else None, name, config.history)
     address = ray or os.environ.get("RAY_ADDRESS") or "local"
     if address == "local":
         findings.append(Finding("ray", "ok", "no address is given, so a run starts a local one"))

@@ -83,7 +83,7 @@ def queue_table(overview: Overview, health: HealthTable, rates: Mapping[str, flo
 
 def totals_of(overview: Overview) -> str:
     memory = f"{overview.memory_used / 2**20:,.0f} of {overview.memory_limit / 2**20:,.0f} MiB"
-    return f"{overview.open:,} open tasks, {overview.review:,} failures to review; Redis uses {memory}"
+    return f"Open tasks: {overview.open:,}. Failures to review: {overview.review:,}. Redis uses {memory}."
 
 
 def _show_app(overview: Overview, health: HealthTable, failures: list[Status]) -> None:

@@ -76,7 +76,7 @@ async def test_run_ask_status_and_trace(project):
             assert code == 2 and cause in err and "Traceback" not in err
 
         _, out, _ = await finished(REACH, "status")
-        assert "1 failures to review" in out and failure["task_id"] in out
+        assert "Failures to review: 1." in out and failure["task_id"] in out
         os.killpg(server.pid, signal.SIGTERM)
         assert await server.wait() == 0
 
