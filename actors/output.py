@@ -1,11 +1,15 @@
 """What actors print, shown in the deploying process as they wrote it."""
 
+import re
 import sys
 import threading
 from typing import Any
 
 LAST_LINE = "reach-fabric: this actor has stopped"
 """An actor ends each of its two streams with this, so that nothing it printed is left behind."""
+
+# From Ray's own components. The supervisor tells of a death in fewer words, and many actors are no fault.
+_NOISE = re.compile("A worker died|worker processes have been started")
 
 
 class Relay:
@@ -21,8 +25,9 @@ class Relay:
             shown = [line.removesuffix(LAST_LINE) for line in lines if line != LAST_LINE]
             stream = sys.stderr if batch["is_err"] else sys.stdout
         else:
-            # Ray's own components. The health actor tells of a death in fewer words.
-            shown = [line for line in lines if batch["pid"] != "autoscaler" and "A worker died" not in line]
+            shown = (
+                [] if batch["pid"] == "autoscaler" else [line for line in lines if not _NOISE.search(line)]
+            )
             stream = sys.stderr
         if shown:
             print("\n".join(shown), file=stream, flush=True)
