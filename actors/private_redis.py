@@ -227,14 +227,20 @@ class PrivateRedis:
                 os.killpg(process.pid, 9)
             process.communicate()
 
-    def uncache_log(self) -> None:
-        """The log is read only after a restart, and caching it makes every write take new memory."""
+    def uncache_log(self) -> int:
+        """The log is read only after a restart, and caching it makes every write take new memory.
+
+        Returns about how many MiB it has.
+        """
+        size = 0
         for path in (
             self._folder.glob("redis/appendonlydir/*.incr.aof") if hasattr(os, "posix_fadvise") else ()
         ):
             with suppress(OSError), path.open("rb") as log:
                 if (written := os.fstat(log.fileno()).st_size - _CACHED_LOG) > 0:
                     os.posix_fadvise(log.fileno(), 0, written, os.POSIX_FADV_DONTNEED)
+                    size += written
+        return size // 2**20
 
     def restart(self) -> None:
         self._end()
@@ -245,12 +251,13 @@ class PrivateRedis:
 
 
 async def _look_after(redis: PrivateRedis, stopping: asyncio.Event) -> None:
+    size = last_size = 0
     while True:
         with suppress(TimeoutError):
-            await asyncio.wait_for(stopping.wait(), 0.1)
+            await asyncio.wait_for(stopping.wait(), 0.1 if size != last_size else 0.5)
             return
         if redis.process.poll() is None:
-            await asyncio.to_thread(redis.uncache_log)
+            last_size, size = size, await asyncio.to_thread(redis.uncache_log)
         else:
             logger.warning("the private Redis died; starting it again")
             try:
