@@ -13,7 +13,7 @@ demo: .venv/installed redis
 test: lint redis
 	"$(BIN)/pytest"
 
-# Real Jaeger, Prometheus, Valkey and Dovecot, and `ray up` on three hosts. Namespaces need Linux and root.
+# Real Jaeger, Prometheus, Valkey, Dovecot, S3 and Chromium, and `ray up` on three hosts. Namespaces need Linux and root.
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$$PATH")
 test-system: export PATH := $(BIN):$(VENV)/tools/bin:$(PATH)
 test-system: .venv/installed-dev .venv/wheels redis
