@@ -38,7 +38,8 @@ def nests_deeper(json: bytes, levels: int) -> bool:
         return False
     if b"\\" in json:
         structure = json.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
-    brackets = b"".join(structure.split(b'"')[::2])
+    # Most strings hold no bracket, and dropping their quotes first spares a piece for each.
+    brackets = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
     return max(accumulate(array("b", brackets.translate(_DEPTH_STEPS))), default=0) > levels
 
 

@@ -24,6 +24,15 @@ BATCH_OPERATIONS = 64
 BATCH_BYTES = 2**20
 WITNESSED = -1
 """In place of a number: the batch only queries, but must write something for a WAIT to cover."""
+_PARCEL_LIFETIME_MS = 60_000
+_ONLY_STORED = {
+    ("post", "dispatch"),
+    ("delegate", "dispatch"),
+    ("delegate", "step"),
+    ("commit", "result"),
+    ("succeed", "result"),
+}
+"""The operations, with their envelopes' kinds, that can take a parcel for a body: see parcels.lua."""
 
 pack = msgspec.msgpack.Encoder().encode
 unpack = msgspec.msgpack.Decoder().decode
@@ -40,13 +49,27 @@ class Outage:
 
 
 class Batch:
-    __slots__ = ("bodies", "listeners", "number", "operations", "size", "writes")
+    __slots__ = (
+        "bodies",
+        "commands",
+        "large",
+        "listeners",
+        "number",
+        "operations",
+        "reads",
+        "size",
+        "writes",
+    )
 
     def __init__(self) -> None:
         self.operations: list[bytes] = []
         self.bodies: list[str] = []
         self.listeners: list[OnVerdict | None] = []
-        self.size = self.number = 0
+        self.large: list[int] = []
+        """The places of the bodies that can go as parcels."""
+        self.reads: dict[int, str] = {}
+        """By an operation's place, the key that is read before it."""
+        self.size = self.number = self.commands = 0
         self.writes = False
 
     def tell(self, verdicts: list[Any]) -> None:
@@ -64,6 +87,7 @@ class Batches:
         self.flying: deque[Batch] = deque()
         self.answered = 0
         self.call = "FCALL", script.FUNCTION, 1, prefix, token
+        self._parcel_prefix = f"{prefix}parcel:{token}/"
         self._loop = asyncio.get_running_loop()
         self._full: deque[Batch] = deque()
         self._open = Batch()
@@ -75,7 +99,9 @@ class Batches:
         on_verdict: OnVerdict | None,
         carrier: Envelope | None,
         expected: int,
+        read: str | None,
     ) -> None:
+        batch = self._open
         if carrier is None or carrier.body is None:
             packed, body = pack(operation), ""
         else:
@@ -84,7 +110,10 @@ class Batches:
                 packed = pack(operation)
             finally:
                 carrier.body = body
-        batch = self._open
+            if len(body) > script.LARGE_BODY and (operation[0], carrier.kind) in _ONLY_STORED:
+                batch.large.append(len(batch.bodies))
+        if read:
+            batch.reads[len(batch.bodies)] = read
         batch.operations.append(packed)
         batch.bodies.append(body)
         batch.listeners.append(on_verdict)
@@ -113,10 +142,20 @@ class Batches:
     def _transmit(self, batch: Batch) -> None:
         follows = any(earlier.writes for earlier in self.flying)
         number = batch.number or self._unnumbered
-        command: Any = (*self.call, number, int(follows), b"".join(batch.operations), *batch.bodies)
+        commands: list[Any] = [("MGET", *batch.reads.values())] if batch.reads else []
+        bodies = batch.bodies
+        if batch.large:
+            bodies = [*bodies, " ".join(str(place + 1) for place in batch.large)]
+            for place in batch.large:
+                bodies[place] = key = f"{self._parcel_prefix}{number}.{place}"
+                commands.append(("SET", key, batch.bodies[place], "PX", _PARCEL_LIFETIME_MS))
+            # A full Redis refuses a plain SET but takes a commit, so a repeat carries its bodies itself.
+            batch.large = []
+        commands.append((*self.call, number, int(follows), b"".join(batch.operations), *bodies))
+        batch.commands = len(commands)
         self.flying.append(batch)
         if self.write:
-            self.write(hiredis.pack_command(command))
+            self.write(b"".join(map(hiredis.pack_command, commands)))
 
     def resume(self, write: Callable[[bytes], None], *, witnessed: bool) -> None:
         """Go on over a new connection, starting with the batches that were not answered."""
@@ -126,9 +165,14 @@ class Batches:
             self._transmit(batch)
         self._launch()
 
-    def answer(self, verdicts: list[Any]) -> None:
+    def answer(self, replies: list[Any]) -> None:
+        """Take the replies to all the commands of the oldest batch."""
+        verdicts, batch = unpack(replies[-1]), self.flying.popleft()
+        if batch.reads:
+            for place, value in zip(batch.reads, replies[0], strict=True):
+                verdicts[place] = value, verdicts[place]
         self.answered += 1
-        self.flying.popleft().tell(verdicts)
+        batch.tell(verdicts)
         # After what these verdicts woke has had its turn to add to it.
         self._loop.call_soon(self._launch)
 

@@ -30,16 +30,22 @@ class Inbox:
                 self._deliver(notice)
 
     def _fetch(self, notice: Claim | Ended) -> asyncio.Future[Any]:
-        envelope = notice.envelope
+        """The body is read first. If the claim or the end still stands after that, it was the right one."""
+        task = notice.envelope
         query = (
-            ("claimed", envelope.id, envelope.run) if isinstance(notice, Claim) else ("result", envelope.id)
+            ("claim_stands", task.id, task.run)
+            if isinstance(notice, Claim)
+            else ("end_stands", task.id, task.seq)
         )
-        return self._link.call(query, notice.missing)
+        return self._link.read_before(query, f"body:{task.id}", notice.missing)
 
 
 def _completed(notice: Claim | Ended, fetched: Any) -> Notice | None:
     """None if the claim is over or the result gone; asking again finds out which."""
+    body, verdict = fetched if isinstance(fetched, tuple) else (None, False)
+    if body is None or not (verdict is True or isinstance(verdict, str)):
+        return None
+    notice.envelope.body = body.decode()
     if isinstance(notice, Claim):
-        return msgspec.convert(fetched, Claim) if isinstance(fetched, list) else None
-    notice.envelope.body = fetched
-    return notice if isinstance(fetched, str) else None
+        notice.state = verdict
+    return notice

@@ -7,14 +7,16 @@ import asyncio
 import contextvars
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from redis.asyncio.connection import AbstractConnection
+from redis.exceptions import OutOfMemoryError, ResponseError
 
 from reach_fabric.fabric.store import script
-from reach_fabric.fabric.store.batches import WITNESSED, Batches, OnVerdict, Outage, unpack
+from reach_fabric.fabric.store.batches import WITNESSED, Batches, OnVerdict, Outage
 from reach_fabric.fabric.store.discovery import FAILURES, NotServing, command, find_primary, read_info
 from reach_fabric.fabric.store.location import locate
 from reach_fabric.fabric.store.server import (
@@ -40,6 +42,13 @@ MOURNING = 60
 def settle(future: asyncio.Future[Any], value: Any) -> None:
     if not future.done():
         future.set_result(value)
+
+
+async def _skip_to_pong(connection: AbstractConnection) -> None:
+    while True:
+        with suppress(ResponseError):
+            if await connection.read_response() == b"PONG":
+                return
 
 
 class Link:
@@ -70,13 +79,14 @@ class Link:
         on_verdict: OnVerdict | None = None,
         carrier: Envelope | None = None,
         expected: int = 0,
+        read: str | None = None,
     ) -> None:
         """Queue an operation, with the body of the envelope `carrier` beside it rather than in it.
 
         `expected` is the size of a large reply, which bounds its batch too.
         """
         if not self._closed:
-            self._batches.add(operation, on_verdict, carrier, expected)
+            self._batches.add(operation, on_verdict, carrier, expected, read)
         # What a stopped host's last handlers say would be fenced anyway.
         elif not self.patient:
             raise Rejected("this fabric is closed: use it inside its `async with` block")
@@ -85,6 +95,12 @@ class Link:
         """Queue an operation now; the future gets its verdict."""
         future = self._loop.create_future()
         self.send(operation, partial(settle, future), None, expected)
+        return future
+
+    def read_before(self, query: tuple[Any, ...], key: str, expected: int) -> asyncio.Future[Any]:
+        """The future gets a pair, a string read outside Lua and the query's verdict, or an `Outage`."""
+        future = self._loop.create_future()
+        self.send(query, partial(settle, future), None, expected, self.prefix + key)
         return future
 
     async def answers(self) -> bool:
@@ -204,12 +220,24 @@ class Link:
             if not transport.is_closing():
                 transport.write(tick + wait)
 
-        self._batches.resume(write, witnessed=bool(wanted))
         while True:
-            verdicts = unpack(await connection.read_response())
-            if wanted:
-                await self._read_confirmation(wanted)
-            self._batches.answer(verdicts)
+            self._batches.resume(write, witnessed=bool(wanted))
+            with suppress(OutOfMemoryError):
+                await self._read_answers(wanted)
+            # Too full for a parcel. A new subscription may be refused too, so repeat over this connection.
+            self._batches.write = None
+            await connection.send_command("PING")
+            await _skip_to_pong(connection)
+
+    async def _read_answers(self, confirmations: int) -> None:
+        connection, batches = self._commands, self._batches
+        while True:
+            replies = [await connection.read_response()]
+            while len(replies) < batches.flying[0].commands:
+                replies.append(await connection.read_response())
+            if confirmations:
+                await self._read_confirmation(confirmations)
+            batches.answer(replies)
 
     async def _listen(self, take: Callable[[bytes], Awaitable[None]]) -> None:
         while True:

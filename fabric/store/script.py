@@ -10,6 +10,9 @@ FORMAT = 1
 WINDOW = 4
 """How many batches a process may have in flight, and so how many the script remembers."""
 
+LARGE_BODY = 2**15
+"""Bytes above which a body is written and read by plain commands, and never enters Lua."""
+
 APPS_KEY = f"reach:apps:{FORMAT}"
 
 
@@ -23,7 +26,8 @@ def _join() -> str:
     core = sorted((folder / "core").iterdir(), key=lambda file: (file.name != "records.lua", file.name))
     operations = sorted((folder / "ops").iterdir(), key=lambda file: file.name)
     first, *blocks, tick = (file.read_text("utf-8") for file in [*core, *operations, folder / "tick.lua"])
-    return "\n".join([f"local WINDOW = {WINDOW}", first, *(f"do\n{block}end" for block in blocks), tick])
+    constants = f"local WINDOW, LARGE_BODY = {WINDOW}, {LARGE_BODY}"
+    return "\n".join([constants, first, *(f"do\n{block}end" for block in blocks), tick])
 
 
 _CODE = _join()

@@ -126,7 +126,10 @@ class Store:
         return self.link.call(("mark_alone", task_id, run, alone))
 
     def commit(self, task_id: str, run: int, outcome: Outcome, on_verdict: OnVerdict) -> None:
-        self._send(("commit", task_id, run, outcome), on_verdict, outcome.envelope)
+        if outcome.kind == "done" and outcome == Outcome("done", outcome.envelope):
+            self._send(("succeed", task_id, run), on_verdict, outcome.envelope)
+        else:
+            self._send(("commit", task_id, run, outcome), on_verdict, outcome.envelope)
 
     async def _pages(self, name: str, task_id: str, count: int) -> list[Any]:
         found, place = [], 0

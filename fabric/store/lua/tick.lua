@@ -2,8 +2,9 @@
 -- Keys: the app's prefix. Args: the process's token; the batch's number, or 0 if it only queries,
 -- or -1 if it only queries and a WAIT follows, which must cover what it has read;
 -- "1" if it was sent before the last was answered; the operations as MessagePack arrays
--- {name, arguments...}; then each operation's body or "". Lua hashes every string that it meets, so
--- bodies travel apart to be hashed once. An operation gets its body as a last argument.
+-- {name, arguments...}; then each operation's body or ""; then, if some of those are the keys of parcels,
+-- their places. Lua hashes every string that it meets, so bodies travel apart to be hashed once.
+-- An operation gets its body as a last argument.
 -- Replies: a MessagePack array with a verdict for each operation.
 --
 -- A process repeats a batch until it hears back. The verdicts of its last few are stored, so a repeat
@@ -38,6 +39,10 @@ return function(keys, args)
     if batch <= last - WINDOW then return encode({}) end
     if batch <= last then answered = decode(call('HGET', memo, slot)) end
   end
+  local places = args[ARGS_BEFORE_BODIES + #requests + 1]
+  if places and not parcels.collect(args, ARGS_BEFORE_BODIES, places) then
+    return redis.error_reply('ERR a body of this batch was not stored')
+  end
 
   local verdicts, kept = {}, {}
   for place = 1, #requests do
@@ -59,6 +64,7 @@ return function(keys, args)
   if not finished then redis.log(redis.LOG_WARNING, 'reach-fabric: ' .. message_of(fault)) end
   notices.plan_sweep()
   records.write_changes()
+  parcels.discard_unused()
   if batch > 0 then
     -- A repeat writes too, so that a WAIT after it covers what the first wrote.
     call('HSET', memo, 'last', math.max(batch, last), slot, encode(kept))

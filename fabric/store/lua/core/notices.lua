@@ -2,7 +2,7 @@
 -- A notice only repeats what is stored: whoever may have missed one asks again.
 
 -- Redis disconnects a subscriber whose buffer grows, so larger bodies are fetched by id.
-local INLINE_BODY, INLINE_TOTAL = 65536, 1048576
+local INLINE_TOTAL = 1048576
 local MANY_LISTENERS, REGULAR_SWEEP = 16, 1500
 
 local outbox, inlined, soonest
@@ -27,7 +27,7 @@ end
 -- Whether `size` more bytes of bodies may travel in this tick's message to `process`.
 function notices.has_room(process, size)
   local total = (inlined[process] or 0) + size
-  if size > INLINE_BODY or total > INLINE_TOTAL then return false end
+  if size > LARGE_BODY or total > INLINE_TOTAL then return false end
   inlined[process] = total
   return true
 end

@@ -46,8 +46,13 @@ function ready.past(task)
   }
 end
 
+function ready.state(task)
+  local spec = task.key and addresses.spec(task.to)
+  return spec and spec.stateful and call('HGET', prefix .. 'state:' .. task.to, task.key) or ''
+end
+
 function ready.claim_notice(task, whole, queued)
-  local id, spec = task.id, addresses.spec(task.to)
+  local id = task.id
   local envelope = {
     kind = task.hop and 'handoff' or 'dispatch', id = id, to = task.to, sender = task.sender, key = task.key,
     conversation = task.conversation or task.root, run = task.run, body = nil,
@@ -58,7 +63,7 @@ function ready.claim_notice(task, whole, queued)
   if task.via then envelope.via = task.via end
   if queued and queued > 0 then envelope.queued = queued end
   local past = (task.run > 1 or task.hop or task.linked) and ready.past(task) or nil
-  local state = spec and spec.stateful and task.key and call('HGET', prefix .. 'state:' .. task.to, task.key) or ''
+  local state = ready.state(task)
   local size = task.size + #state
   if whole or notices.has_room(task.host, size) then
     envelope.body = records.body(id)

@@ -16,13 +16,13 @@
 --   finished, trash, review    settled trees, oldest first; those half deleted; failures to look at
 
 local redis_call, encode, decode = redis.call, cmsgpack.pack, cmsgpack.unpack
-local ipairs, pairs, unpack = ipairs, pairs, unpack
+local ipairs, pairs, type, unpack = ipairs, pairs, type, unpack
 
 -- `ops` write and are answered from memory when repeated; `queries` are safe to run again.
 local ops, queries = {}, {}
 local records, notices, events, addresses, memory, ready, mailbox = {}, {}, {}, {}, {}, {}, {}
 local breaker, tasks, trees, handoff, deadlock, receiving, hosts, chores = {}, {}, {}, {}, {}, {}, {}, {}
-local signals, questions, forwarding = {}, {}, {}
+local signals, questions, forwarding, parcels = {}, {}, {}, {}
 local callers, dialogues, errands = {}, {}, {}
 local rates, pacing, deliveries, trails, alerts = {}, {}, {}, {}, {}
 local people, personal, campaigns = {}, {}, {}
@@ -145,12 +145,19 @@ function records.add_task(task)
 end
 
 function records.body(id)
-  return changed_bodies[id] or redis_call('GET', prefix .. 'body:' .. id)
+  local body = changed_bodies[id]
+  if type(body) == 'string' then return body end
+  return redis_call('GET', body and body.key or prefix .. 'body:' .. id)
+end
+
+function records.size_of(body)
+  return type(body) == 'string' and #body or body.size
 end
 
 function records.set_body(task, body)
-  task.size, changed_bodies[task.id] = #body, body
-  memory.count(#body)
+  local size = records.size_of(body)
+  task.size, changed_bodies[task.id] = size, body
+  memory.count(size)
 end
 
 function records.delete_task(task)
@@ -183,7 +190,9 @@ function records.write_changes()
     set(task_prefix .. id, packed)
     if task.host then keep_decoded(packed, task) end
   end
-  for id, body in pairs(changed_bodies) do set(body_prefix .. id, body) end
+  for id, body in pairs(changed_bodies) do
+    if type(body) == 'string' then set(body_prefix .. id, body) else parcels.store(body, body_prefix .. id) end
+  end
   if meta_changed then set(prefix .. 'meta', encode(meta)) end
   if count > 0 then redis_call('MSET', unpack(strings, 1, count)) end
   for name, queue in pairs(changed_queues) do redis_call('HSET', prefix .. 'queues', name, encode(queue)) end

@@ -113,6 +113,11 @@ function ops.commit(id, run, outcome, body)
   return 0
 end
 
+-- succeed: commit an outcome that is only a result, which spares decoding it.
+function ops.succeed(id, run, body)
+  return ops.commit(id, run, {kind = 'done', envelope = {body = body}})
+end
+
 -- report: append a handler's progress and data to its log. Replies: 0 | a refusal (nothing written).
 function ops.report(id, run, envelopes)
   local task = hosts.fenced(id, run)

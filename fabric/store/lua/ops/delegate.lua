@@ -45,7 +45,7 @@ end
 local function check_room(envelope, parent)
   -- Mail on its way to a person is accepted work, and must drain.
   if addresses.is_for_people(parent.to) then return nil end
-  if not addresses.is_for_people(envelope.to) and memory.is_over(memory.REFUSE_SUBTASKS, #envelope.body) then
+  if not addresses.is_for_people(envelope.to) and memory.is_over(memory.REFUSE_SUBTASKS, records.size_of(envelope.body)) then
     return memory.refusal()
   end
   if not (envelope.terms and envelope.terms.detach) then return trees.check_growth(parent, 1) end

@@ -6,10 +6,16 @@ function queries.watch(id)
   return 0
 end
 
--- result: the body of a result that came without it. Replies: the body | false.
-function queries.result(id)
+-- end_stands: whether the task has not been trimmed or opened again since its end numbered `seq`.
+function queries.end_stands(id, seq)
   local task = load_task(id)
-  return task and task.state == 'done' and records.body(id) or false
+  return task and task.seq == seq
+end
+
+-- claim_stands: whether the caller still has this claim. Replies: the state of the task's key, or "" | false.
+function queries.claim_stands(id, run)
+  local task = hosts.held(id, run)
+  return task and ready.state(task)
 end
 
 -- read_events: a page of a task's events after `cursor`; with `tree`, of all tasks below it too.

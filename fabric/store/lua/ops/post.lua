@@ -10,7 +10,8 @@ function ops.post(envelope, watch, body, excused)
     if watch then queries.watch(task.id) end
     return 0
   end
-  if memory.is_over(memory.REFUSE_OUTSIDERS, #envelope.body - (excused or 0)) then return memory.refusal() end
+  local size = records.size_of(envelope.body) - (excused or 0)
+  if memory.is_over(memory.REFUSE_OUTSIDERS, size) then return memory.refusal() end
   task = tasks.create(envelope)
   if watch then task.watchers = {caller} end
   tasks.start(task, envelope)
