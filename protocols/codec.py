@@ -1,6 +1,7 @@
 """Values to JSON and back, validated by an annotation and held to the limits."""
 
 import dataclasses
+import re
 from array import array
 from collections.abc import Iterator, Mapping, Set
 from itertools import accumulate
@@ -29,6 +30,8 @@ T = TypeVar("T")
 _MASK, _SECRETS = b"**********", (Secret, SecretBytes, SecretStr)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_HUGE_FLOAT = re.compile(rb"\xcb[\x7f\xff]")
+"""How NaN, the infinities and the largest floats begin in MessagePack."""
 _sorted_json = msgspec.json.Encoder(order="sorted", enc_hook=pydantic_core.to_jsonable_python).encode
 
 
@@ -36,11 +39,20 @@ def nests_deeper(json: bytes, levels: int) -> bool:
     structure = json.translate(None, _NOT_STRUCTURE)
     if len(structure) <= levels:
         return False
-    if b"\\" in json:
+    # The first search is much the quicker.
+    if b"\\" in json and b'\\"' in json:
         structure = json.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
     # Most strings hold no bracket, and dropping their quotes first spares a piece for each.
     brackets = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
     return max(accumulate(array("b", brackets.translate(_DEPTH_STEPS))), default=0) > levels
+
+
+def _may_hold_nan(plain: Any) -> bool:
+    """MessagePack is several times quicker to write than JSON."""
+    try:
+        return bool(_HUGE_FLOAT.search(msgspec.msgpack.encode(plain)))
+    except (TypeError, ValueError, OverflowError, msgspec.EncodeError):
+        return True
 
 
 def _aliases(schema: Any) -> Iterator[tuple[Any, Any]]:
@@ -176,6 +188,8 @@ class Codec(Generic[T]):
             plain = self._serializer.to_python(value, warnings=False)
         except TypeError:
             plain = self._serializer.to_python(value, warnings=False, mode="json")
+        if not _may_hold_nan(plain):
+            return False
         exact = pydantic_core.to_json(plain, inf_nan_mode="constants", bytes_mode="hex", fallback=str)
         if b"NaN" not in exact and b"Infinity" not in exact:
             return False

@@ -123,9 +123,10 @@ class Link:
 
     async def close(self) -> None:
         self._closed = True
-        if self._runner is not None:
+        # A task group drops a cancellation that comes together with a failure of one of its tasks.
+        while self._runner is not None and not self._runner.done():
             self._runner.cancel()
-            await asyncio.wait([self._runner])
+            await asyncio.wait([self._runner], timeout=0.1)
         await self._disconnect()
         self._batches.give_up("the fabric was closed")
 

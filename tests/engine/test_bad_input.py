@@ -71,6 +71,8 @@ async def fabric(reach):
         ("echo", [math.inf], {}, "NaN or an infinity"),
         ("measure", Reading(value=math.nan), {}, "NaN or an infinity"),
         ("echo", {"in": Reading(value=math.nan)}, {}, "NaN or an infinity"),
+        ("echo", [None, {"a": -math.inf}], {}, "NaN or an infinity"),
+        ("echo", [2**70, -math.nan], {}, "NaN or an infinity"),
         ("echo", {"token": [SecretStr("hunter2")]}, {}, "secret type"),
         ("echo", "x" * 100_000, {}, "over the limit of 100,000"),
         ("echo", nested(101), {}, "more than 100 levels"),
@@ -98,7 +100,7 @@ async def test_a_bad_request_is_rejected_with_its_cause_and_not_stored(
 
 
 @pytest.mark.parametrize(
-    ("json", "depth"), [(rb'["[[[[", "\"[[", "\\", [[1]]]', 3), (b'[{},{},{},{"a":[]}]', 3)]
+    ("json", "depth"), [(rb'["[[[[", "\"[[", "\\", [[1]]]', 3), (b'[{},{},{},{"a":[]}]', 3), (rb'["","\n[[","",["]\\",""]]', 2)]
 )
 def test_brackets_inside_strings_are_not_nesting(json, depth):
     assert not nests_deeper(json, depth)

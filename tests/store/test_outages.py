@@ -125,3 +125,21 @@ async def test_connecting_to_nothing_names_the_address_but_not_the_password(reac
     with pytest.raises(Rejected, match="Did you mean 'test'"):
         async with connect((await reach(logging_app())).redis_url, app="tset"):
             pass
+
+
+async def test_a_link_closes_even_if_its_connection_fails_at_that_moment(reach, monkeypatch):
+    fabric, failing = await reach(make_app()), asyncio.Event()
+
+    async def fail_once(_):
+        if not failing.is_set():
+            await failing.wait()
+            raise TimeoutError
+
+    monkeypatch.setattr(link.Link, "_look_out", fail_once)
+    line = link.Link(fabric.redis_url, "test", patient=True)
+    line.on_notices = line.on_reconnect = lambda *_: None
+    await line.open()
+    await line.call(("confirm",))
+    failing.set()
+    await asyncio.sleep(0)
+    await asyncio.wait_for(line.close(), 10)

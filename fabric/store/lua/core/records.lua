@@ -16,7 +16,7 @@
 --   finished, trash, review    settled trees, oldest first; those half deleted; failures to look at
 
 local redis_call, encode, decode = redis.call, cmsgpack.pack, cmsgpack.unpack
-local ipairs, pairs, type, unpack = ipairs, pairs, type, unpack
+local ipairs, pairs, unpack = ipairs, pairs, unpack
 
 -- `ops` write and are answered from memory when repeated; `queries` are safe to run again.
 local ops, queries = {}, {}
@@ -144,14 +144,15 @@ function records.add_task(task)
   known_tasks[task.id], changed_tasks[task.id] = task, task
 end
 
+-- A body on its way in is a string, or a parcel, which has a `key` and a `size`.
 function records.body(id)
   local body = changed_bodies[id]
-  if type(body) == 'string' then return body end
+  if body and not body.key then return body end
   return redis_call('GET', body and body.key or prefix .. 'body:' .. id)
 end
 
 function records.size_of(body)
-  return type(body) == 'string' and #body or body.size
+  return body.size or #body
 end
 
 function records.set_body(task, body)
@@ -191,7 +192,7 @@ function records.write_changes()
     if task.host then keep_decoded(packed, task) end
   end
   for id, body in pairs(changed_bodies) do
-    if type(body) == 'string' then set(body_prefix .. id, body) else parcels.store(body, body_prefix .. id) end
+    if body.key then parcels.store(body, body_prefix .. id) else set(body_prefix .. id, body) end
   end
   if meta_changed then set(prefix .. 'meta', encode(meta)) end
   if count > 0 then redis_call('MSET', unpack(strings, 1, count)) end
