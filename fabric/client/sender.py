@@ -22,7 +22,6 @@ from reach_fabric.protocols.identity import derived_id
 from reach_fabric.protocols.limits import Limits
 from reach_fabric.protocols.options import Options, apply_options, check_text, terms_of
 from reach_fabric.protocols.templates import Templates
-from reach_fabric.protocols.wording import clip
 
 P = TypeVar("P")
 R = TypeVar("R")
@@ -87,14 +86,9 @@ def make_request(
 
 def _check_schema(question: Question[Any]) -> None:
     if question.schema is not None and question.value_type is None:
-        from jsonschema import Draft202012Validator, SchemaError
+        from reach_fabric.fabric.replies.checking import check_schema
 
-        try:
-            Draft202012Validator.check_schema(question.schema)
-        except SchemaError as error:
-            raise Rejected(
-                f"the question's schema is not a JSON Schema: {clip(error.message, 200)}"
-            ) from None
+        check_schema(question.schema)
 
 
 class Sender(ABC):

@@ -8,6 +8,7 @@ import msgspec
 
 from reach_fabric.fabric.store.link import Link
 from reach_fabric.fabric.store.records import Claim, Ended, Notice
+from reach_fabric.fabric.store.refusals import is_trouble
 
 _decode = msgspec.msgpack.Decoder(list[Notice]).decode
 
@@ -43,9 +44,9 @@ class Inbox:
 def _completed(notice: Claim | Ended, fetched: Any) -> Notice | None:
     """None if the claim is over or the result gone; asking again finds out which."""
     body, verdict = fetched if isinstance(fetched, tuple) else (None, False)
-    if body is None or not (verdict is True or isinstance(verdict, str)):
+    if body is None or verdict is False or is_trouble(verdict):
         return None
     notice.envelope.body = body.decode()
     if isinstance(notice, Claim):
-        notice.state = verdict
+        notice.state = str(verdict)
     return notice

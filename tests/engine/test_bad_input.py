@@ -100,7 +100,8 @@ async def test_a_bad_request_is_rejected_with_its_cause_and_not_stored(
 
 
 @pytest.mark.parametrize(
-    ("json", "depth"), [(rb'["[[[[", "\"[[", "\\", [[1]]]', 3), (b'[{},{},{},{"a":[]}]', 3), (rb'["","\n[[","",["]\\",""]]', 2)]
+    ("json", "depth"),
+    [(rb'["[[[[", "\"[[", "\\", [[1]]]', 3), (b'[{},{},{},{"a":[]}]', 3), (rb'["","\n[[","",["]\\",""]]', 2)],
 )
 def test_brackets_inside_strings_are_not_nesting(json, depth):
     assert not nests_deeper(json, depth)

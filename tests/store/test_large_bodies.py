@@ -100,7 +100,7 @@ async def test_a_body_outlives_its_parcel_when_the_log_is_read_again(fleet, monk
     await until(has_expired)
     redis.kill()
     await redis.start()
-    await redis.until_info("loading:0")
+    await redis.until_info("\nloading:0")
     async with hosted(shouting_app(), redis.url) as fabric:
         assert await fabric.task(task.id).result() == LARGE.upper()
 
