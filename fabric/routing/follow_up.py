@@ -1,5 +1,6 @@
 """What may follow a message's first send: the whole of a text that was cut, receipts, and escalation."""
 
+from reach_fabric.fabric.content.aside import aside_if_long
 from reach_fabric.fabric.delivery.receipts import await_receipt
 from reach_fabric.fabric.host.signals import leave_lane
 from reach_fabric.fabric.routing.case import Case
@@ -128,7 +129,7 @@ async def follow_up(desk: Desk, case: Case, record: DeliveryRecord) -> DeliveryR
         if 0 < route.escalates_at <= now and not _is_reached(record, until):
             # A receipt may have come while no handler was waiting for it.
             record = await _wait(desk, case, record, now)
-        step, is_copy = _next_step(case, record)
+        step, is_copy = await aside_if_long(desk.message, _next_step, case, record)
         if isinstance(step, Send):
             if not is_copy:
                 leave_lane(desk.ctx)
