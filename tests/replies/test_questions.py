@@ -419,6 +419,7 @@ async def test_the_command_lists_and_answers(reach):
     assert code_of(asked) in listed and "Choices: yes, no" in listed and "\x1b" not in listed
     assert (await finished(*command, code_of(asked), "no", "thanks"))[0] == 0
     assert (await task.result()).choice == "no"
+    assert (await fabric.people.get("bo")).active_at is None
 
 
 async def test_everyones_open_questions_are_listed_until_each_is_closed_in_any_way(reach):

@@ -137,7 +137,7 @@ function ops.answer(id, digest, note, way, body)
   local _, ledger = deliveries.find(id)
   local carrier = ledger and (ledger.trails and ledger.trails[channel] and channel or ledger.sent and ledger.sent.channel)
   -- An operator's answer says nothing of how the person responds.
-  if not (by_operator or string.find(channel, '^console:')) then
+  if not by_operator then
     people.note_activity(task.to)
     if carrier then trails.receipt(carrier, {delivery = id, status = 'replied'}) end
   end
