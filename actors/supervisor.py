@@ -24,8 +24,8 @@ from reach_fabric.protocols.errors import ConfigError, Rejected
 from reach_fabric.protocols.health import QueueOverview
 from reach_fabric.protocols.identity import random_id
 
-# Seconds between looks. A task for an agent with no replica waits for the next.
-_USUAL_PAUSE, _RESTING_PAUSE = 1.0, 0.2
+# Seconds between looks, and between glances for work at the agents that have no replica.
+_USUAL_PAUSE, _IDLE_PAUSE, _GLANCE = 1.0, 3.0, 0.2
 
 
 class Supervisor:
@@ -40,6 +40,7 @@ class Supervisor:
         self._nodes: list[str] = []
         self._successors: dict[Replica, Replica] = {}
         self._resting: list[str] = []
+        self._is_idle = False
         self._attend_at = self._survey_at = 0.0
 
     def close(self) -> None:
@@ -117,13 +118,25 @@ class Supervisor:
 
     async def supervise_forever(self) -> None:
         while True:
-            await asyncio.sleep(_RESTING_PAUSE if self._resting else _USUAL_PAUSE)
             try:
                 # The link to Redis reports its own outages.
                 with suppress(Rejected):
+                    await self._pause()
                     await self.look()
             except Exception:
                 logger.exception("the supervisor of %s failed, and will look again", self.release.app)
+
+    async def _pause(self) -> None:
+        # A channel that a reload adds must have a host before it counts as down, which takes a lease.
+        idle_pause = max(min(_IDLE_PAUSE, self._session.limits.lease / 3), _USUAL_PAUSE)
+        clock, pause = self._session.loop.time, idle_pause if self._is_idle else _USUAL_PAUSE
+        if not self._resting:
+            return await asyncio.sleep(pause)
+        end = min(clock() + pause, self._attend_at)
+        await asyncio.sleep(_GLANCE)
+        while clock() < end and not await self._control.has_ready(self._resting):
+            await asyncio.sleep(_GLANCE)
+        return None
 
     async def look(self) -> None:
         if self._session.loop.time() >= self._survey_at:
@@ -137,6 +150,8 @@ class Supervisor:
                 await self._even_out(role)
         await self._attend(roster, queues)
         await self._retire(roster, queues)
+        is_settled = not self._earlier and all(replica.is_started for replica in self.replicas)
+        self._is_idle = is_settled and not any(queue.ready or queue.running for queue in queues.values())
 
     async def _scale(self, role: Role, queue: QueueOverview) -> None:
         serving, now = self.serving(role.address), self._session.loop.time()

@@ -30,6 +30,9 @@ class Control:
     async def attend(self, resting: Sequence[str], failing: Sequence[str]) -> None:
         await self._call("attend", resting, failing)
 
+    async def has_ready(self, addresses: Sequence[str]) -> bool:
+        return bool(await self._call("has_ready", addresses))
+
     async def tool(self, address: str) -> str | None:
         return await self._call("tool", address) or None
 

@@ -35,3 +35,12 @@ function queries.attend(resting, failing)
   end
   return 0
 end
+
+-- has_ready: Replies: whether any of these queues has a task that a host could take.
+function queries.has_ready(names)
+  for _, name in ipairs(names) do
+    local queue = load_queue(name)
+    if ready.backlog(queue) > 0 and not queue.paused then return true end
+  end
+  return false
+end
