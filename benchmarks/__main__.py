@@ -5,6 +5,7 @@ import json
 import os
 import pkgutil
 import platform
+import signal
 import subprocess
 import sys
 import time
@@ -70,11 +71,12 @@ def _run(name: str, effort: Effort) -> dict[str, Any]:
             stdout=output if is_program else None,
         )
         try:
-            status = child.wait(patience * max(1, effort.scale, effort.seconds * effort.rounds / 9))
+            status = child.wait(patience * max(1, effort.scale, effort.seconds * effort.rounds / 7.5))
             fault = f"it ended with status {status}" if status else ""
         except psutil.TimeoutExpired:
             fault = "it hung"
-            for process in (child, *child.children(recursive=True)):
+        finally:
+            for process in (child, *child.children(recursive=True)) if child.is_running() else ():
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
             child.wait()
@@ -91,7 +93,7 @@ def main() -> bool:
     usual = [name for name in GROUPS if name not in ONLY_BY_NAME]
     parser.add_argument("groups", nargs="*", default=usual, help=f"any of: {', '.join(GROUPS)}")
     parser.add_argument("--skip", nargs="+", default=[], metavar="GROUP")
-    parser.add_argument("--seconds", type=float, default=3, help="of a run that has a target")
+    parser.add_argument("--seconds", type=float, default=2.5, help="of a run that has a target")
     parser.add_argument("--rounds", type=int, default=3, help="of the runs that have a target")
     parser.add_argument("--scale", type=float, default=1, help="of the keys, tasks and people stored")
     parser.add_argument("--rows", default="", metavar="TEXT", help="only such features and channels")
@@ -105,6 +107,7 @@ def main() -> bool:
         uvloop.run(pkgutil.resolve_name(f"benchmarks.{GROUPS[given.groups[0]][0]}")(effort))
         return True
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     found = {}
     for name in (name for name in given.groups if name not in given.skip):
         print(f"\n{name}", flush=True)

@@ -66,10 +66,13 @@ async def _each(numbers: range, work: Callable[[int], Awaitable[object]]) -> Non
 
 
 async def _timed(count: int, work: Awaitable[object], fabric: Fabric) -> tuple[float, float, float]:
-    """The rate, the µs of CPU for each, and the MB that the agent's host then has."""
+    """The rate, the µs of CPU for each with its archiving, and the MB that the agent's host then has."""
+    await fabric.history.flush()
     used, began = cpu_seconds().total(), time.perf_counter()
     await work
-    rate, cpu = count / (time.perf_counter() - began), cpu_seconds().total() - used
+    rate = count / (time.perf_counter() - began)
+    await fabric.history.flush()
+    cpu = cpu_seconds().total() - used
     [host] = (await fabric.overview()).queues[0].hosts
     return rate, cpu * 1e6 / count, psutil.Process(host.pid).memory_info().rss / 1e6
 
@@ -83,7 +86,7 @@ def _note_stored(row: str, runs: list[tuple[float, float, float]]) -> None:
 async def measure_backlog(effort: Effort) -> None:
     """A paused agent's mailbox fills, and the time is that of working it off."""
     app, make, runs = App("bench", config={}), documents(1000), []
-    echo, counts = app.agent(agents.echo), (effort.of(20_000), effort.of(200_000))
+    echo, counts = app.agent(agents.echo), (effort.of(10_000), effort.of(100_000))
 
     async def work_off() -> None:
         await fabric.resume(echo)
@@ -92,6 +95,7 @@ async def measure_backlog(effort: Effort) -> None:
 
     with scratch() as folder:
         async with app.run(None, "local", folder) as fabric:
+            await fabric.ask(echo, make(0))
             for count in counts:
                 await fabric.pause(echo)
                 await _each(range(count), lambda number: fabric.tell(echo, make(number)))
@@ -112,6 +116,7 @@ async def measure_keys(effort: Effort) -> None:
 
     with scratch() as folder:
         async with app.run(None, "local", folder) as fabric:
+            await ask(count)
             spans = range(count // 10), range(count // 10, count)
             runs = [await _timed(len(span), _each(span, ask), fabric) for span in spans]
             if await fabric.state(remember, "customer-0") != agents.Memory(turns=1, last=make(0)):

@@ -23,7 +23,7 @@ Cells = Mapping[str, float | str]
 @dataclass(frozen=True)
 class Effort:
     seconds: float
-    """Of one run of a row that has a target. Other rows get a third."""
+    """Of one run of a row that has a target. Other rows get a quarter."""
     rounds: int
     scale: float
     """Multiplies the numbers of keys, tasks and people that a group stores."""
@@ -32,7 +32,7 @@ class Effort:
 
     @property
     def brief(self) -> float:
-        return self.seconds / 3
+        return self.seconds / 4
 
     def of(self, count: int) -> int:
         return round(count * self.scale)
