@@ -65,6 +65,8 @@ class Session:
         self._sweep_timer: asyncio.TimerHandle | None = None
         self._sweep_at = float("inf")
         self._sweep_now = asyncio.Event()
+        self._is_quiet = False
+        """No notice has come since the last sweep."""
         self._health: HealthTable = {}
         self._health_read_at = float("-inf")
 
@@ -108,6 +110,9 @@ class Session:
 
     def _on_notice(self, notice: Notice) -> None:
         host = self._host
+        if self._is_quiet:
+            self._is_quiet = False
+            self._plan_sweep(self._sweep_period)
         if isinstance(notice, Ended):
             self.outcomes.wake(notice.envelope.id, notice.envelope)
             if host:
@@ -142,6 +147,13 @@ class Session:
             self._settings_digest = verdict["digest"]
             self.adopt(Settings.from_script(verdict))
 
+    @property
+    def _sweep_period(self) -> float:
+        """An idle host only stands in for the other processes. A notice tells it of new settings."""
+        if self._is_quiet and self._host:
+            return min(5.0, self.limits.lease / 3)
+        return min(1.0, self.limits.lease / 5)
+
     def _plan_sweep(self, after: float) -> None:
         due = self.loop.time() + after
         if due < self._sweep_at:
@@ -153,7 +165,8 @@ class Session:
         while True:
             self._sweep_at = float("inf")
             self._sweep_now.clear()
-            self._plan_sweep(min(1.0, self.limits.lease / 5))
+            self._plan_sweep(self._sweep_period)
+            self._is_quiet = True
             # In the sweep's own batch, so that following a reload costs no round trip.
             self.store.link.send(("settings", self._settings_digest), self._on_settings)
             await self.store.sweep()

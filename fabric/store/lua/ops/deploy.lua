@@ -61,6 +61,8 @@ function ops.deploy(new_settings, entries, dropped)
   store_topics(entries, ours)
   addresses.forget()
   memory.measure()
+  -- An idle host reads the settings seldom, as it sweeps.
+  for _, token in ipairs(call('ZRANGE', prefix .. 'leases', 0, -1)) do notices.send(token, {'sweep', 0}) end
   return 0
 end
 
