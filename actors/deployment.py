@@ -35,10 +35,8 @@ class Deployment:
             placement.check_options(agent)
         roles = {agent.address: self.release.put_agent(agent) for agent in self._plan.hosted}
         home, url = ray.get_runtime_context().get_node_id(), self._session.store.link.url
-        services = self.release.put_services(self._plan.services)
-        self._roster = Roster(
-            url, surroundings, home, roles, self._plan.coded, self._plan.schedules, services
-        )
+        roster = Roster(url, surroundings, home, roles, self._plan.schedules, self._plan.coded)
+        self._roster = self.release.put_services(roster, self._plan.services)
         self.release.put_roster(self._roster)
 
         counts = _first_counts(list(roles.values()), can_grow, replaces)

@@ -7,7 +7,7 @@ as it is now. It holds secrets, so it is never in Redis. The methods that reach 
 import pickle
 import time
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import ray
@@ -44,16 +44,19 @@ class Role:
 
 @dataclass(frozen=True)
 class Roster:
+    """A later version may read it, to stop the release. So a new field needs a default."""
+
     redis_url: str = field(repr=False)
     surroundings: Surroundings
     home: str
     """The id of the node that deployed it."""
     roles: Mapping[str, Role]
-    coded: Collection[str]
-    """The addresses that come from the app's code, rather than its config."""
     schedules: Sequence[Schedule]
-    services: Mapping[str, bool]
-    """By name, whether each stops after the hosts."""
+    coded: Collection[str] = ()
+    """The addresses that come from the app's code, rather than its config."""
+    services: Collection[str] = ()
+    stop_last: Collection[str] = ()
+    """The services that outlive the hosts."""
     dropped: Sequence[str] = ()
     """The addresses to remove once they have no work."""
     is_active: bool = False
@@ -109,10 +112,12 @@ class Release:
     def code(self, address: str) -> bytes:
         return self._get(f"code/{address}")
 
-    def put_services(self, services: Sequence[Service]) -> dict[str, bool]:
+    def put_services(self, roster: Roster, services: Sequence[Service]) -> Roster:
+        """Returns the roster with them in it."""
         for service in services:
             self._put(f"service/{service.name}", cloudpickle.dumps(service))  # type: ignore[no-untyped-call]
-        return {service.name: service.stops_last for service in services}
+        last = [service.name for service in services if service.stops_last]
+        return replace(roster, services=[service.name for service in services], stop_last=last)
 
     def service(self, name: str) -> Service:
         service: Service = pickle.loads(self._get(f"service/{name}"))

@@ -136,14 +136,14 @@ async def reload(plan: Plan) -> None:
             await replace(configured, settings=settings).register(session, dropped)
         kept = {to: role for to, role in roster.roles.items() if to in roster.coded}
         still_dropped = [to for to in [*roster.dropped, *dropped] if to not in roles]
-        services = release.put_services(plan.services)
-        release.put_roster(replace(roster, roles=kept | roles, services=services, dropped=still_dropped))
+        reloaded = replace(roster, roles=kept | roles, dropped=still_dropped)
+        release.put_roster(reloaded := release.put_services(reloaded, plan.services))
         actors = [(address_of(name) or name, actor) for name, actor in release.actors().items()]
-        ended = {release.name(name) for name in roster.services.keys() - services}
+        ended = {release.name(name) for name in roster.services if name not in reloaded.services}
         for actor in (actor for name, actor in actors if name in ended):
             await actor.stop.remote(0, False)
             ray.kill(actor)
-        renewed = {*roles, *map(release.name, services)}
+        renewed = {*roles, *map(release.name, reloaded.services)}
         await all_started([(to, actor.refresh.remote()) for to, actor in actors if to in renewed])
 
 

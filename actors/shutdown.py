@@ -28,29 +28,31 @@ class Shutdown:
     async def run(self, patience: float = HANDLERS_PATIENCE) -> None:
         """Agents stop before channels, since their last commits may still send to people."""
         try:
-            services = self._services()
+            first, last = self._services()
             await self._stop_named(SUPERVISOR)
-            await self._stop_named(*(name for name, stops_last in services if not stops_last))
+            await self._stop_named(*first)
             hosts = [(address_of(name), actor) for name, actor in await self._actors()]
             await self._stop([actor for to, actor in hosts if to and not is_for_people(to)], patience)
             if senders := [actor for to, actor in hosts if to and is_for_people(to)]:
                 with suppress(TimeoutError, Rejected):
                     await asyncio.wait_for(self._sends_drained(), SENDS_PATIENCE)
                 await self._stop(senders, patience)
-            await self._stop_named(HEALTH, *(name for name, stops_last in services if stops_last))
+            await self._stop_named(HEALTH, *last)
             if self._relay:
                 await asyncio.to_thread(self._relay.wait_for, self._last_lines, 2)
         finally:
             for release in self._releases:
                 release.end()
 
-    def _services(self) -> list[tuple[str, bool]]:
-        services: list[tuple[str, bool]] = []
+    def _services(self) -> tuple[set[str], set[str]]:
+        """Those that stop before the hosts, and those that stop after them."""
+        every, last = set[str](), set[str]()
         for release in self._releases:
             # A deploy may just have ended it.
             with suppress(ConfigError):
-                services += release.roster().services.items()
-        return services
+                roster = release.roster()
+                every, last = {*every, *roster.services}, {*last, *roster.stop_last}
+        return every - last, last
 
     async def _actors(self) -> list[tuple[str, Any]]:
         found = [await asyncio.to_thread(release.actors) for release in self._releases]

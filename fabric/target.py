@@ -6,7 +6,8 @@ from typing import Any, Generic, TypeVar
 
 from reach_fabric.protocols.address import AUDIENCE, is_for_people
 from reach_fabric.protocols.codec import Codec
-from reach_fabric.protocols.content import Answer, AnyMessage, DeliveryRecord, Message, Question
+from reach_fabric.protocols.content import Answer, AnyMessage, Message, Question
+from reach_fabric.protocols.delivery import DeliveryRecord
 
 P = TypeVar("P")
 R = TypeVar("R")

@@ -24,7 +24,7 @@ from pydantic import (
 )
 
 from reach_fabric.protocols.abilities import Abilities, ChannelProfile, Pace
-from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.inbound import Ack, Callback, Inbound, Press, Unreadable
 from reach_fabric.protocols.limits import Replicas
 from reach_fabric.protocols.people import spell_timezone

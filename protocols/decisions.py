@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from reach_fabric.protocols.content import Decision
+from reach_fabric.protocols.delivery import Decision
 
 
 class Note(NamedTuple):

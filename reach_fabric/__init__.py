@@ -36,14 +36,14 @@ if TYPE_CHECKING:
     from reach_fabric.protocols.content import Action as Action
     from reach_fabric.protocols.content import Answer as Answer
     from reach_fabric.protocols.content import Attachment as Attachment
-    from reach_fabric.protocols.content import Button as Button
-    from reach_fabric.protocols.content import Decision as Decision
-    from reach_fabric.protocols.content import Delivery as Delivery
-    from reach_fabric.protocols.content import DeliveryRecord as DeliveryRecord
     from reach_fabric.protocols.content import Message as Message
     from reach_fabric.protocols.content import Question as Question
-    from reach_fabric.protocols.content import Reply as Reply
     from reach_fabric.protocols.content import Variant as Variant
+    from reach_fabric.protocols.delivery import Button as Button
+    from reach_fabric.protocols.delivery import Decision as Decision
+    from reach_fabric.protocols.delivery import Delivery as Delivery
+    from reach_fabric.protocols.delivery import DeliveryRecord as DeliveryRecord
+    from reach_fabric.protocols.delivery import Reply as Reply
     from reach_fabric.protocols.envelope import Budget as Budget
     from reach_fabric.protocols.errors import Cause as Cause
     from reach_fabric.protocols.errors import ConfigError as ConfigError
@@ -87,19 +87,8 @@ else:
         "protocols.alerts": ["Alert"],
         "protocols.campaigns": ["Campaign", "Counts"],
         "protocols.channel": ["Channel", "ChannelSettings", "Polled", "Receipt", "SendFailed", "Sent"],
-        "protocols.content": [
-            "Action",
-            "Answer",
-            "Attachment",
-            "Button",
-            "Decision",
-            "Delivery",
-            "DeliveryRecord",
-            "Message",
-            "Question",
-            "Reply",
-            "Variant",
-        ],
+        "protocols.content": ["Action", "Answer", "Attachment", "Message", "Question", "Variant"],
+        "protocols.delivery": ["Button", "Decision", "Delivery", "DeliveryRecord", "Reply"],
         "protocols.envelope": ["Budget"],
         "protocols.errors": [
             "Cause",

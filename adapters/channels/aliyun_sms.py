@@ -23,7 +23,7 @@ from reach_fabric.adapters.http.encoding import json_bytes
 from reach_fabric.adapters.http.settings import BaseUrl, Credential
 from reach_fabric.protocols.abilities import Abilities, Bucket, Window
 from reach_fabric.protocols.channel import Event, Receipt, SendFailed, Sent
-from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.inbound import Ack, Callback, Unauthentic, require_match
 from reach_fabric.protocols.people import spell_timezone
 from reach_fabric.protocols.policy import Several

@@ -22,7 +22,7 @@ from reach_fabric.adapters.http.encoding import json_bytes
 from reach_fabric.adapters.http.settings import BaseUrl
 from reach_fabric.adapters.http.tokens import Token
 from reach_fabric.protocols.abilities import Abilities
-from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.policy import Span
 from reach_fabric.protocols.section import Text
 

@@ -16,7 +16,8 @@ from reach_fabric.adapters.http.channel import HttpChannel
 from reach_fabric.adapters.http.settings import HttpSettings
 from reach_fabric.protocols.abilities import Abilities, Bucket, ChannelProfile, Format
 from reach_fabric.protocols.channel import FailureKind, SendFailed, excerpt
-from reach_fabric.protocols.content import Delivery, Message
+from reach_fabric.protocols.content import Message
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.markup.dialect import ZERO_WIDTH_SPACE
 from reach_fabric.protocols.wording import clip
 

@@ -4,7 +4,7 @@ import re
 import sys
 
 from reach_fabric.protocols.channel import Channel, ChannelSettings, SendFailed
-from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.wording import inert
 
 

@@ -12,7 +12,7 @@ from reach_fabric.adapters.http.encoding import present
 from reach_fabric.adapters.http.settings import BaseUrl, Credential, HttpSettings, SecretUrl, limited_when
 from reach_fabric.protocols.abilities import Abilities, Bucket, Window
 from reach_fabric.protocols.channel import Event, SendFailed
-from reach_fabric.protocols.content import Button, Delivery
+from reach_fabric.protocols.delivery import Button, Delivery
 from reach_fabric.protocols.identity import derived_id
 from reach_fabric.protocols.inbound import Ack, Callback, Press, Unauthentic, require_fresh
 from reach_fabric.protocols.markup.dialect import ZERO_WIDTH_SPACE, Dialect, defuse

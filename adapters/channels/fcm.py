@@ -24,7 +24,7 @@ from reach_fabric.adapters.http.encoding import json_bytes
 from reach_fabric.adapters.http.settings import BaseUrl
 from reach_fabric.adapters.http.tokens import Token
 from reach_fabric.protocols.abilities import Abilities, Bucket, Window
-from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.policy import Several, Span
 
 _TOKEN_URL = "https://oauth2.googleapis.com/token"

@@ -5,7 +5,7 @@ from typing import Any
 
 from reach_fabric.protocols.abilities import Abilities
 from reach_fabric.protocols.channel import Channel, ChannelSettings
-from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.delivery import Delivery
 
 Send = Callable[[Delivery], Awaitable[str | None]]
 

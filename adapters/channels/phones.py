@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
 from reach_fabric.adapters.http.settings import HttpSettings
 from reach_fabric.protocols.channel import SendFailed
-from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.section import Text
 
 OLDEST_REPLY = 12 * 3600

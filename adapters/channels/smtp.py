@@ -11,7 +11,7 @@ from reach_fabric.adapters.channels.mail.submission import Submission
 from reach_fabric.adapters.channels.mail.threads import Signer
 from reach_fabric.protocols.abilities import Abilities
 from reach_fabric.protocols.channel import Channel, Polled, SendFailed
-from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.delivery import Delivery
 
 
 class SmtpChannel(Channel[SmtpSettings]):

@@ -14,7 +14,7 @@ from reach_fabric.adapters.http.encoding import present
 from reach_fabric.adapters.http.settings import BaseUrl, Credential, HttpSettings
 from reach_fabric.protocols.abilities import Abilities, Bucket, Window
 from reach_fabric.protocols.channel import Event
-from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.inbound import Ack, Callback, Inbound, Press, require_match
 from reach_fabric.protocols.markup.dialect import ZERO_WIDTH_SPACE, Dialect
 from reach_fabric.protocols.measure import length_of

@@ -24,7 +24,7 @@ from reach_fabric.adapters.http.channel import Codes, HttpChannel
 from reach_fabric.adapters.http.settings import BaseUrl, Credential
 from reach_fabric.protocols.abilities import Abilities, Bucket
 from reach_fabric.protocols.channel import Event, Receipt, SendFailed, Sent
-from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.inbound import Ack, Callback, require_fresh
 from reach_fabric.protocols.measure import length_of
 from reach_fabric.protocols.section import Text

@@ -15,7 +15,8 @@ from reach_fabric.adapters.http.channel import HttpChannel, Verdict
 from reach_fabric.adapters.http.settings import HttpSettings, SecretUrl
 from reach_fabric.protocols.abilities import Abilities
 from reach_fabric.protocols.channel import Event
-from reach_fabric.protocols.content import Delivery, Question, Reply
+from reach_fabric.protocols.content import Question
+from reach_fabric.protocols.delivery import Delivery, Reply
 from reach_fabric.protocols.inbound import Callback, Unauthentic, require_fresh
 
 _BASE64_PREFIX = "whsec_"

@@ -14,7 +14,7 @@ from reach_fabric.fabric.routing.route import Route
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.store.glimpse import Fold, Glimpse, glimpse_of, offspring_of
 from reach_fabric.protocols.address import is_for_people
-from reach_fabric.protocols.content import Decision
+from reach_fabric.protocols.delivery import Decision
 from reach_fabric.protocols.errors import TaskGone
 from reach_fabric.protocols.events import Event, Status, TaskTree, instant
 

@@ -19,7 +19,8 @@ from reach_fabric.fabric.content.origin import for_person
 from reach_fabric.fabric.content.prepare import Unfit, prepare
 from reach_fabric.fabric.routing.explain import Explanation, explain
 from reach_fabric.protocols.address import AUDIENCE, CHANNEL, PERSON, reply_address
-from reach_fabric.protocols.content import Delivery, parse_message
+from reach_fabric.protocols.content import parse_message
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.envelope import Envelope
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.people import Person

@@ -22,7 +22,8 @@ from reach_fabric.fabric.client.task import Task
 from reach_fabric.fabric.client.tools import Tools
 from reach_fabric.fabric.history.blocking import SyncHistory
 from reach_fabric.protocols.alerts import Alert
-from reach_fabric.protocols.content import Answer, DeliveryRecord, Message, Question
+from reach_fabric.protocols.content import Answer, Message, Question
+from reach_fabric.protocols.delivery import DeliveryRecord
 from reach_fabric.protocols.errors import Rejected, Unconfirmed
 from reach_fabric.protocols.events import Event, Status, TaskTree
 from reach_fabric.protocols.health import Overview

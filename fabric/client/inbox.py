@@ -7,7 +7,8 @@ from datetime import datetime
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.store import in_app
 from reach_fabric.protocols.address import PERSON
-from reach_fabric.protocols.content import Delivery, Message
+from reach_fabric.protocols.content import Message
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.events import instant
 from reach_fabric.protocols.options import check_count, check_text

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.store.sends import Ledger, Story, Trail, TrailState, ledger_of, stories_of, story_of
 from reach_fabric.protocols.address import PERSON, is_for_people
-from reach_fabric.protocols.content import Decision, DeliveryRecord, DeliveryStatus
 from reach_fabric.protocols.decisions import decisions_in
+from reach_fabric.protocols.delivery import Decision, DeliveryRecord, DeliveryStatus
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.events import instant
 from reach_fabric.protocols.options import check_count, check_text

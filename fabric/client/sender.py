@@ -14,7 +14,8 @@ from reach_fabric.fabric.client.views import result_of
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.target import Target, answer_codec, message_codec, target_named
 from reach_fabric.protocols.address import AUDIENCE, split_reply
-from reach_fabric.protocols.content import Answer, DeliveryRecord, Message, Question
+from reach_fabric.protocols.content import Answer, Message, Question
+from reach_fabric.protocols.delivery import DeliveryRecord
 from reach_fabric.protocols.envelope import Envelope
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.health import HealthTable

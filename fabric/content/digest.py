@@ -11,7 +11,8 @@ from reach_fabric.fabric.content.phrases import phrases_in
 from reach_fabric.fabric.content.prepare import shortfall
 from reach_fabric.fabric.content.variants import variant_for
 from reach_fabric.protocols.abilities import Abilities, Format
-from reach_fabric.protocols.content import Delivery, Message
+from reach_fabric.protocols.content import Message
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.markup import html as safe_html
 from reach_fabric.protocols.markup.outline import Block
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from reach_fabric.fabric.content.phrases import Phrases
-from reach_fabric.protocols.content import Attachment, Message, Question, Reply
+from reach_fabric.protocols.content import Attachment, Message, Question
+from reach_fabric.protocols.delivery import Reply
 from reach_fabric.protocols.markup.outline import Block, Indent, Outline, Run
 from reach_fabric.protocols.wording import clip
 

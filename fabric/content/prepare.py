@@ -10,7 +10,8 @@ from reach_fabric.fabric.content.layout import LAYOUTS, TextLayout, heading
 from reach_fabric.fabric.content.phrases import phrases_in
 from reach_fabric.fabric.content.variants import variant_for
 from reach_fabric.protocols.abilities import Abilities, Format
-from reach_fabric.protocols.content import Attachment, Delivery, Message, Question, Reply
+from reach_fabric.protocols.content import Attachment, Message, Question
+from reach_fabric.protocols.delivery import Delivery, Reply
 from reach_fabric.protocols.markup.markdown import LONGEST
 from reach_fabric.protocols.markup.outline import Block, Outline, Run
 from reach_fabric.protocols.markup.text import LOOK_AHEAD

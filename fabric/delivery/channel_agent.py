@@ -21,7 +21,8 @@ from reach_fabric.fabric.store.people import Directory
 from reach_fabric.fabric.store.upkeep import ChannelStore
 from reach_fabric.protocols.address import CHANNEL, check_name
 from reach_fabric.protocols.channel import Channel, ChannelSettings, SendFailed
-from reach_fabric.protocols.content import Decision, Delivery, DeliveryRecord, Message
+from reach_fabric.protocols.content import Message
+from reach_fabric.protocols.delivery import Decision, Delivery, DeliveryRecord
 from reach_fabric.protocols.outcomes import Ended, Permanent
 
 SEND_TIMEOUT = 900

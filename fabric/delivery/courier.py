@@ -37,7 +37,7 @@ from reach_fabric.fabric.store.sends import (
 )
 from reach_fabric.protocols.abilities import ChannelProfile
 from reach_fabric.protocols.channel import Channel, SendFailed, redact
-from reach_fabric.protocols.content import Delivery, DeliveryRecord
+from reach_fabric.protocols.delivery import Delivery, DeliveryRecord
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.events import instant
 from reach_fabric.protocols.outcomes import Ended, Outcome

@@ -9,7 +9,7 @@ from reach_fabric.fabric.host.branches import current_activity
 from reach_fabric.fabric.store import in_app
 from reach_fabric.protocols.abilities import Abilities
 from reach_fabric.protocols.channel import Channel, ChannelSettings, SendFailed
-from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.delivery import Delivery
 
 _DAY = 86400
 

@@ -3,7 +3,8 @@
 from reach_fabric.fabric.content.origin import labels_of
 from reach_fabric.fabric.host.context import Context
 from reach_fabric.fabric.host.signals import claim_of, session_of
-from reach_fabric.protocols.content import Delivery, Message
+from reach_fabric.protocols.content import Message
+from reach_fabric.protocols.delivery import Delivery
 
 _TASK_DIGITS = 32
 

@@ -21,7 +21,8 @@ from reach_fabric.fabric.host.signals import (
 from reach_fabric.fabric.replies.asking import NoLongerOpen
 from reach_fabric.fabric.store.signals import send_signal
 from reach_fabric.protocols.address import PERSON, is_for_people
-from reach_fabric.protocols.content import Answer, DeliveryRecord, Message, Question, parse_message
+from reach_fabric.protocols.content import Answer, Message, Question, parse_message
+from reach_fabric.protocols.delivery import DeliveryRecord
 from reach_fabric.protocols.inbound import FAIL, RETRY
 from reach_fabric.protocols.outcomes import Ended, Permanent
 from reach_fabric.protocols.wording import clip

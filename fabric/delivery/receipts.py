@@ -18,7 +18,7 @@ from reach_fabric.fabric.store.sends import News, ledger_of, provider_id_of, sto
 from reach_fabric.fabric.store.upkeep import Awaited
 from reach_fabric.protocols.abilities import Abilities, Confirmation
 from reach_fabric.protocols.channel import Channel, ChannelSettings, Receipt, Sent, excerpt
-from reach_fabric.protocols.content import DeliveryRecord
+from reach_fabric.protocols.delivery import DeliveryRecord
 from reach_fabric.protocols.events import instant
 from reach_fabric.protocols.identity import derived_id
 from reach_fabric.protocols.options import When

@@ -8,7 +8,7 @@ from reach_fabric.fabric.host.signals import visit_id
 from reach_fabric.fabric.target import Target, codec_for
 from reach_fabric.protocols.address import CHANNEL
 from reach_fabric.protocols.channel import FailureKind
-from reach_fabric.protocols.content import Delivery, DeliveryRecord
+from reach_fabric.protocols.delivery import Delivery, DeliveryRecord
 from reach_fabric.protocols.errors import Cause, TaskFailed
 from reach_fabric.protocols.outcomes import Permanent
 

@@ -24,7 +24,7 @@ from reach_fabric.fabric.replies.links import TRACKING_PATH
 from reach_fabric.fabric.session import Session
 from reach_fabric.protocols.abilities import Abilities
 from reach_fabric.protocols.channel import Receipt
-from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.errors import ReachError
 from reach_fabric.protocols.templates import Template
 

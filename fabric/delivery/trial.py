@@ -9,7 +9,8 @@ from reach_fabric.fabric.content.prepare import Unfit, prepare
 from reach_fabric.fabric.delivery.incoming import fault_of
 from reach_fabric.fabric.delivery.verdicts import classified
 from reach_fabric.protocols.channel import Channel, FailureKind
-from reach_fabric.protocols.content import Delivery, Message
+from reach_fabric.protocols.content import Message
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.identity import random_id
 

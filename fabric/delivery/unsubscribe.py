@@ -9,7 +9,7 @@ from reach_fabric.fabric.people.reading import Reader
 from reach_fabric.fabric.replies.links import UNSUBSCRIBE_PATH
 from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.store.people import MOST_UNSUBSCRIBES
-from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.people import ANY
 
 

@@ -11,7 +11,8 @@ from reach_fabric.fabric.replies.links import without_link as without_link
 from reach_fabric.fabric.store.questions import Put, Questions, link_clue
 from reach_fabric.protocols.abilities import Abilities
 from reach_fabric.protocols.address import CHANNEL
-from reach_fabric.protocols.content import Button, Delivery, Message, Question, Reply
+from reach_fabric.protocols.content import Message, Question
+from reach_fabric.protocols.delivery import Button, Delivery, Reply
 from reach_fabric.protocols.inbound import FAIL, RETRY
 from reach_fabric.protocols.outcomes import Ended
 from reach_fabric.protocols.wording import clip

@@ -3,7 +3,7 @@
 import re
 import secrets
 
-from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.delivery import Delivery
 
 LINK_PATH, UNSUBSCRIBE_PATH, TRACKING_PATH = "/a/", "/u/", "/t/"
 

@@ -16,7 +16,8 @@ from reach_fabric.fabric.session import Session
 from reach_fabric.fabric.store.routes import Counts, View, said, view_of
 from reach_fabric.fabric.store.settings import Settings
 from reach_fabric.protocols.address import PERSON
-from reach_fabric.protocols.content import Delivery, Message, Question
+from reach_fabric.protocols.content import Message, Question
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.envelope import Priority
 from reach_fabric.protocols.health import Health
 from reach_fabric.protocols.people import Person

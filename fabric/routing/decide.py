@@ -10,7 +10,7 @@ from reach_fabric.fabric.routing.guards import pace, quiet_until
 from reach_fabric.fabric.routing.ledger import Ledger
 from reach_fabric.fabric.routing.route import Note, Route
 from reach_fabric.fabric.store.routes import Hurry
-from reach_fabric.protocols.content import DeliveryStatus
+from reach_fabric.protocols.delivery import DeliveryStatus
 
 _LOOKS_PER_SECOND = 500
 """However many people an outage holds, the router spends no more than this on seeing whether it is over."""

@@ -17,7 +17,8 @@ from reach_fabric.fabric.routing.ledger import Ledger, Sent
 from reach_fabric.fabric.routing.route import Note, Route, Sending
 from reach_fabric.fabric.store.routes import Change, Pause, Routes
 from reach_fabric.protocols.address import PERSON
-from reach_fabric.protocols.content import DeliveryRecord, Message
+from reach_fabric.protocols.content import Message
+from reach_fabric.protocols.delivery import DeliveryRecord
 from reach_fabric.protocols.errors import Rejected
 from reach_fabric.protocols.outcomes import Permanent
 from reach_fabric.protocols.wording import clip

@@ -16,7 +16,8 @@ from reach_fabric.fabric.routing.choice import forbidden
 from reach_fabric.fabric.routing.route import Note, Route
 from reach_fabric.fabric.routing.words import blocked_word
 from reach_fabric.fabric.store.routes import Follower
-from reach_fabric.protocols.content import DeliveryRecord, DeliveryStatus, Message, Question, parse_message
+from reach_fabric.protocols.content import Message, Question, parse_message
+from reach_fabric.protocols.delivery import DeliveryRecord, DeliveryStatus
 
 PROGRESS = "progress"
 _MOST_SHOWN, _MOST_MEMBERS = 500, 20_000

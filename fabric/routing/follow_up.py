@@ -7,7 +7,8 @@ from reach_fabric.fabric.routing.case import Case
 from reach_fabric.fabric.routing.decide import Hold, Send, decide_further
 from reach_fabric.fabric.routing.desk import Desk, apart
 from reach_fabric.fabric.routing.route import Note, Route, Sending
-from reach_fabric.protocols.content import DeliveryRecord, Message, Question
+from reach_fabric.protocols.content import Message, Question
+from reach_fabric.protocols.delivery import DeliveryRecord
 from reach_fabric.protocols.outcomes import Permanent
 
 _WHOLE = "ff"

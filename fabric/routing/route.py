@@ -3,9 +3,9 @@
 import msgspec
 from msgspec import Struct
 
-from reach_fabric.protocols.content import Decision
 from reach_fabric.protocols.decisions import Note as Note
 from reach_fabric.protocols.decisions import decision as decision
+from reach_fabric.protocols.delivery import Decision
 
 _KEPT_NOTES = 24
 

@@ -24,7 +24,8 @@ from reach_fabric.fabric.routing.route import Note, Route
 from reach_fabric.fabric.routing.words import stop_blocked_words
 from reach_fabric.fabric.store.routes import said
 from reach_fabric.protocols.address import ROUTER
-from reach_fabric.protocols.content import DeliveryRecord, DeliveryStatus, Question
+from reach_fabric.protocols.content import Question
+from reach_fabric.protocols.delivery import DeliveryRecord, DeliveryStatus
 from reach_fabric.protocols.identity import derived_id
 from reach_fabric.protocols.limits import Replicas
 from reach_fabric.protocols.outcomes import Ended, Permanent

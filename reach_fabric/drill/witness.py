@@ -18,7 +18,7 @@ from reach_fabric.fabric.client.tools import Tools
 from reach_fabric.fabric.host.context import Context
 from reach_fabric.fabric.plan import Plan
 from reach_fabric.protocols.address import PERSON
-from reach_fabric.protocols.content import Delivery, DeliveryRecord
+from reach_fabric.protocols.delivery import Delivery, DeliveryRecord
 from reach_fabric.protocols.envelope import Envelope, Terms
 from reach_fabric.protocols.identity import random_id
 from reach_fabric.testing.capture import stand_in

@@ -14,7 +14,8 @@ from reach_fabric.fabric.delivery.inbox import InboxChannel, InboxSettings
 from reach_fabric.protocols.abilities import Abilities
 from reach_fabric.protocols.channel import Channel, ChannelSettings, FailureKind, SendFailed
 from reach_fabric.protocols.config import ChannelConfig, Config
-from reach_fabric.protocols.content import Delivery, Message
+from reach_fabric.protocols.content import Message
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.errors import ConfigError
 from reach_fabric.protocols.section import validate_section
 from reach_fabric.protocols.wording import suggest

@@ -1,7 +1,7 @@
 import pytest
 
 from reach_fabric.protocols.channel import SendFailed
-from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.delivery import Delivery
 
 DELIVERY_ID = "5f1c0de5"
 

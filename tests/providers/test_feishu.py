@@ -8,7 +8,7 @@ from reach_fabric import Message, Question
 from reach_fabric.adapters.channels.feishu import FeishuApp
 from reach_fabric.adapters.channels.feishu.bot import signature
 from reach_fabric.adapters.channels.feishu.callbacks import opened
-from reach_fabric.protocols.content import Button, Reply
+from reach_fabric.protocols.delivery import Button, Reply
 from reach_fabric.protocols.inbound import Callback, Unauthentic
 from reach_fabric.testing.contract import ChannelContract
 from tests.providers.feishu_stand_in import ENCRYPT_KEY, IDS, KNOWN, TOKEN, Application, Bot

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from reach_fabric import Message, Question
 from reach_fabric.adapters.channels.wecom import WeComApp
-from reach_fabric.protocols.content import Button, Reply
+from reach_fabric.protocols.delivery import Button, Reply
 from reach_fabric.protocols.inbound import Callback, Inbound, Unauthentic
 from reach_fabric.testing.contract import ChannelContract
 from tests.providers.wecom_stand_in import Application, Robot

@@ -15,7 +15,7 @@ from reach_fabric.fabric.routing.route import Route
 from reach_fabric.fabric.routing.words import WordList
 from reach_fabric.fabric.store.routes import Ailment, View
 from reach_fabric.fabric.store.settings import Settings
-from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.health import Health
 from reach_fabric.protocols.people import Person
 from reach_fabric.protocols.policy import Canary, Policy

@@ -11,7 +11,8 @@ from reach_fabric.adapters.http.encoding import json_bytes
 from reach_fabric.adapters.http.settings import Credential, HttpSettings, SecretUrl
 from reach_fabric.protocols.abilities import Abilities, Window
 from reach_fabric.protocols.channel import SendFailed
-from reach_fabric.protocols.content import Delivery, Label
+from reach_fabric.protocols.content import Label
+from reach_fabric.protocols.delivery import Delivery
 
 _LARGEST_BODY = 20_000
 _MOST_MENTIONS = 50

@@ -16,7 +16,8 @@ from reach_fabric.adapters.http.settings import BaseUrl, Credential, HttpSetting
 from reach_fabric.adapters.http.tokens import Token
 from reach_fabric.protocols.abilities import Abilities, Bucket, Window
 from reach_fabric.protocols.channel import Event, Receipt, SendFailed, Sent
-from reach_fabric.protocols.content import Delivery, Label
+from reach_fabric.protocols.content import Label
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.inbound import Ack, Callback
 from reach_fabric.protocols.policy import Several
 from reach_fabric.protocols.section import fold_case

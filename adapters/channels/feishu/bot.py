@@ -10,7 +10,8 @@ from reach_fabric.adapters.channels.feishu.content import card_of, needs_a_card,
 from reach_fabric.adapters.http.encoding import json_bytes
 from reach_fabric.adapters.http.settings import Credential, HttpSettings, SecretUrl
 from reach_fabric.protocols.abilities import Abilities, Bucket, Window
-from reach_fabric.protocols.content import Delivery, Label, Message
+from reach_fabric.protocols.content import Label, Message
+from reach_fabric.protocols.delivery import Delivery
 
 _LARGEST_BODY = 20_000
 

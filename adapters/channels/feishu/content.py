@@ -7,7 +7,8 @@ from typing import Any
 from reach_fabric.adapters.channels.workchat.endings import keyword_missing_from, paragraphs
 from reach_fabric.adapters.channels.workchat.markup import without_links, without_tags
 from reach_fabric.adapters.channels.workchat.people import mentions_in
-from reach_fabric.protocols.content import Button, Message
+from reach_fabric.protocols.content import Message
+from reach_fabric.protocols.delivery import Button
 from reach_fabric.protocols.markup.dialect import Dialect
 from reach_fabric.protocols.markup.writing import Rows
 

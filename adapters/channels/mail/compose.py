@@ -6,7 +6,8 @@ import re
 from reach_fabric.adapters.channels.mail.contacts import Contact, header_text, one_line
 from reach_fabric.adapters.channels.mail.mime import mail_body
 from reach_fabric.adapters.channels.mail.threads import Thread
-from reach_fabric.protocols.content import Delivery, Message
+from reach_fabric.protocols.content import Message
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.identity import derived_id
 from reach_fabric.protocols.wording import clip
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from reach_fabric.protocols.content import Button
+from reach_fabric.protocols.delivery import Button
 from reach_fabric.protocols.markup.dialect import aligned, is_followed, styles_in
 from reach_fabric.protocols.markup.outline import Block, Outline, Run
 from reach_fabric.protocols.markup.text import split_addresses, unix_lines

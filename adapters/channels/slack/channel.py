@@ -14,7 +14,7 @@ from reach_fabric.adapters.http.encoding import json_bytes
 from reach_fabric.adapters.http.settings import BaseUrl, Credential, HttpSettings, SecretUrl, limited_when
 from reach_fabric.protocols.abilities import Abilities, Window
 from reach_fabric.protocols.channel import Event
-from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.inbound import Ack, Callback, require_fresh, require_match
 from reach_fabric.protocols.policy import Several
 

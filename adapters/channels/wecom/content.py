@@ -3,7 +3,7 @@
 from typing import Any
 
 from reach_fabric.adapters.channels.workchat.markup import Unescaped, without_tags
-from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.markup.writing import Rows
 
 LONGEST_TEXT = 2048

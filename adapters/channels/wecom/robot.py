@@ -9,7 +9,8 @@ from reach_fabric.adapters.channels.workchat.markup import without_tags
 from reach_fabric.adapters.channels.workchat.people import mentions_in
 from reach_fabric.adapters.http.settings import HttpSettings, SecretUrl
 from reach_fabric.protocols.abilities import Abilities, Window
-from reach_fabric.protocols.content import Delivery, Message
+from reach_fabric.protocols.content import Message
+from reach_fabric.protocols.delivery import Delivery
 
 _LONGEST_MARKDOWN = 4096
 

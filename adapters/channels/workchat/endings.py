@@ -1,6 +1,6 @@
 """Last lines that a provider's rules call for."""
 
-from reach_fabric.protocols.content import Delivery
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.identity import derived_id
 
 

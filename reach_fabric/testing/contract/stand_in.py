@@ -13,7 +13,8 @@ import pytest
 from reach_fabric.fabric.content.prepare import prepare
 from reach_fabric.protocols.abilities import Abilities
 from reach_fabric.protocols.channel import Channel
-from reach_fabric.protocols.content import Delivery, Message
+from reach_fabric.protocols.content import Message
+from reach_fabric.protocols.delivery import Delivery
 from reach_fabric.protocols.inbound import Callback
 from reach_fabric.testing.contract.wire import Request, Response, Silence, serving
 

@@ -22,7 +22,8 @@ from pydantic import SecretStr
 
 from reach_fabric.adapters.http import client
 from reach_fabric.protocols.channel import Receipt, SendFailed, Sent
-from reach_fabric.protocols.content import Button, Message, Question, Reply
+from reach_fabric.protocols.content import Message, Question
+from reach_fabric.protocols.delivery import Button, Reply
 from reach_fabric.protocols.inbound import Callback, Inbound, Press, Unauthentic
 from reach_fabric.protocols.measure import most_characters
 from reach_fabric.testing.contract.stand_in import StandIn, not_applicable
