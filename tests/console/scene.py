@@ -103,7 +103,7 @@ async def busy_newsroom(words=""):
         await notice.result()
         await fabric.receipt(fabric.sent[-1], "read")
         fabric.break_channel("mail", None)
-        plan = await fabric.submit("planner", urls, key=f"issue-7{words}", conversation=conversation)
+        plan = await fabric.submit("planner", urls, key=f"front-page{words}", conversation=conversation)
         failure = await fabric.submit("publish", f"The story{words}")
         handed = await fabric.submit("invoices", f"scan-12.pdf{words}")
         campaign = await fabric.campaigns.start("reader", Message(template="weekly"))

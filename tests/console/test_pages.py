@@ -93,7 +93,7 @@ async def test_a_conversation_is_one_timeline_that_says_what_it_waits_for(monkey
             "route chat chosen",
             "receipt sent on chat",
             "receipt read",
-            "planner [issue-7] waiting",
+            "planner [front-page] waiting",
             "retry attempt 1: TimeoutError: the site did not answer",
             "handoff from summarize to archive",
             "person:editor waiting",
