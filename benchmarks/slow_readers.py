@@ -4,6 +4,7 @@ import asyncio
 import socket
 import statistics
 from contextlib import ExitStack
+from itertools import pairwise
 
 import psutil
 
@@ -43,18 +44,20 @@ async def measure(effort: Effort) -> None:
         task = await served.fabric.submit("flood", [EVENTS, EVENT_SIZE])
         await task.result()
         gateway, alone, beside, memory = _listener(served.port), [], [], []
+        alone.append(await drive(served.ask, 256, seconds))
+        memory.append(gateway.memory_info().rss)
         for _ in range(effort.rounds):
-            alone.append(await drive(served.ask, 256, seconds))
-            memory.append(gateway.memory_info().rss)
             with ExitStack() as readers:
                 for _ in range(READERS):
                     readers.enter_context(_stalled(served, task.id))
                 await _until_idle(gateway)
                 beside.append(await drive(served.ask, 256, seconds))
                 memory.append(gateway.memory_info().rss)
+            alone.append(await drive(served.ask, 256, seconds))
     table = f"Beside {READERS} readers stalled in {EVENTS * EVENT_SIZE / 1e6:g} MB of events"
     rates = [statistics.median(run.rate for run in runs) for runs in (alone, beside)]
-    ratios = [b.rate / a.rate for a, b in zip(alone, beside, strict=True)]
+    # Against the runs on both sides, since the rate drifts as Redis fills and the archiver starts.
+    ratios = [2 * run.rate / (a.rate + b.rate) for run, (a, b) in zip(beside, pairwise(alone), strict=True)]
     note(
         table,
         "Asks over HTTP, per second",

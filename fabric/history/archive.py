@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 _MOST_LISTINGS = 5
 _MOST_READS = 10
+_ROW_GROUP = 20_480
+"""A writer holds a few groups at a time. With DuckDB's own size, a merge takes four times the memory."""
 
 
 def literal(text: str) -> str:
@@ -108,7 +110,7 @@ class Archive:
     def write(self, db: "DuckDBPyConnection", query: str, part: Part) -> None:
         with self.files.scratch() as folder:
             local = folder / "part.parquet"
-            options = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1"
+            options = f"FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE {_ROW_GROUP}"
             db.execute(
                 f"COPY (SELECT {_columns(COLUMNS)} FROM ({query})) TO {literal(str(local))} ({options})"
             )

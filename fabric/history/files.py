@@ -142,7 +142,10 @@ class Files:
                 "autoload_known_extensions": False,
                 "temp_directory": str(spill),
             }
-            with duckdb.connect(config=config | ({"threads": threads} if threads else {})) as db:
+            if threads:
+                # It works in an actor's background, and would otherwise keep in memory all that it has read.
+                config |= {"threads": threads, "enable_external_file_cache": False}
+            with duckdb.connect(config=config) as db:
                 db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
                 if not self.is_local:
                     db.register_filesystem(self._remote)
