@@ -34,6 +34,8 @@ def unreachable(url: str, error: BaseException) -> str:
             f"{server} is not trusted ({cause}). Its certificate must name the host, "
             "and a CA of your own goes in the URL as ?ssl_ca_certs=FILE"
         )
+    if isinstance(error, exceptions.OutOfMemoryError):
+        return f"{server} is over its maxmemory. Raise that until the work has drained"
     if isinstance(error, exceptions.AskError):
         return f"{server} is moving the app's slot to another node"
     if isinstance(error, NotServing | exceptions.ResponseError):

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 import pytest
 
@@ -143,3 +143,14 @@ async def test_a_link_closes_even_if_its_connection_fails_at_that_moment(reach, 
     failing.set()
     await asyncio.sleep(0)
     await asyncio.wait_for(line.close(), 10)
+
+
+async def test_a_redis_over_its_memory_limit_either_connects_or_names_the_cure(reach):
+    """Redis 7 lets a client subscribe then, and Redis 8.8 does not."""
+    fabric = await reach(logging_app())
+    flags = (await ask_once(fabric.redis_url, "COMMAND", "INFO", "subscribe"))[0][2]
+    await ask_once(fabric.redis_url, "CONFIG", "SET", "maxmemory", "1")
+    with pytest.raises(Rejected, match="Raise that") if b"denyoom" in flags else nullcontext():
+        async with connect(fabric.redis_url) as late:
+            assert (await late.overview()).open == 0
+    await ask_once(fabric.redis_url, "CONFIG", "SET", "maxmemory", "1gb")

@@ -35,7 +35,8 @@ end
 
 local function start_send(record, member, to, body)
   local id = string.sub(redis.sha1hex(record.id .. member .. '/' .. (record.pauses or 0)), 1, 32)
-  local envelope = {kind = 'dispatch', id = id, to = to, body = body, priority = record.priority, owner = record.owner}
+  -- It has no owner: whoever may send to an audience may not thereby learn who is in it.
+  local envelope = {kind = 'dispatch', id = id, to = to, body = body, priority = record.priority}
   local send = tasks.create(envelope)
   send.campaign, send.member = record.id, member
   if record.sender then send.sender = record.sender end
