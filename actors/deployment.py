@@ -30,7 +30,7 @@ class Deployment:
         self._health: Any = None
 
     async def prepare(self, surroundings: Surroundings, *, can_grow: bool, replaces: bool) -> None:
-        """Returns when the replicas have loaded their code. They take no work yet."""
+        """Returns when the replicas and services have loaded their code. They take no work yet."""
         for agent in self._plan.hosted:
             placement.check_options(agent)
         roles = {agent.address: self.release.put_agent(agent) for agent in self._plan.hosted}
@@ -44,7 +44,8 @@ class Deployment:
         replicas = [self.supervisor.add(role) for role, count in counts for _ in range(count)]
         self._health = self.supervisor.start_at_home(HealthActor, HEALTH)
         self.supervisor.start_services()
-        await all_started([(replica.address or "", _failure_of(replica)) for replica in replicas])
+        loads = [(name, actor.refresh.remote()) for name, actor in self.supervisor.services.items()]
+        await all_started([*((replica.address or "", _failure_of(replica)) for replica in replicas), *loads])
 
     async def activate(self, dropped: Sequence[str] = ()) -> None:
         """The plan must be registered."""

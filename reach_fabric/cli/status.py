@@ -9,6 +9,7 @@ from reach_fabric.adapters.history.checkup import judge_archive
 from reach_fabric.cli.output import out, print_json
 from reach_fabric.cli.place import Place
 from reach_fabric.fabric.client.explain import state_of, why_waiting
+from reach_fabric.protocols.address import SYSTEM
 from reach_fabric.protocols.events import Status
 from reach_fabric.protocols.health import HealthTable, Overview, QueueOverview
 from reach_fabric.protocols.wording import duration, inert
@@ -68,6 +69,8 @@ def queue_table(overview: Overview, health: HealthTable, rates: Mapping[str, flo
     ):
         table.add_column(heading, justify="right")
     for queue in sorted(overview.queues, key=lambda queue: (":" in queue.address, queue.address)):
+        if queue.address.startswith(SYSTEM) and not (queue.hosts or queue.open or queue.replicas.least):
+            continue
         known = health.get(queue.address)
         table.add_row(
             queue.address,
