@@ -9,7 +9,7 @@ import ray
 from ray.exceptions import RayError
 
 from reach_fabric.actors import placement
-from reach_fabric.actors.base import logger
+from reach_fabric.actors.base import Greeting, logger
 from reach_fabric.actors.health_actor import HealthActor
 from reach_fabric.actors.release import HEALTH, Release, Role, Roster
 from reach_fabric.actors.replica import Replica
@@ -44,7 +44,7 @@ class Deployment:
         replicas = [self.supervisor.add(role) for role, count in counts for _ in range(count)]
         self._health = self.supervisor.start_at_home(HealthActor, HEALTH)
         self.supervisor.start_services()
-        loads = [(name, actor.refresh.remote()) for name, actor in self.supervisor.services.items()]
+        loads = [(name, _failure_to_load(actor)) for name, actor in self.supervisor.services.items()]
         await all_started([*((replica.address or "", _failure_of(replica)) for replica in replicas), *loads])
 
     async def activate(self, dropped: Sequence[str] = ()) -> None:
@@ -74,6 +74,11 @@ def _first_counts(roles: Sequence[Role], can_grow: bool, replaces: bool) -> list
 async def _failure_of(replica: Replica) -> str | None:
     await replica.answered.wait()
     return replica.failure
+
+
+async def _failure_to_load(service: Any) -> str | None:
+    greeting: Greeting = await service.ready.remote()
+    return greeting.failure
 
 
 async def all_started(starts: Sequence[tuple[str, Awaitable[str | None]]]) -> None:
