@@ -8,6 +8,7 @@ from reach_fabric.protocols.envelope import EventKind
 from reach_fabric.protocols.errors import Cause
 
 State = Literal["scheduled", "queued", "running", "waiting", "retrying", "done", "failed", "cancelled"]
+ENDED = ("done", "failed", "cancelled")
 
 _YEAR_9999 = 253_370_764_800_000
 

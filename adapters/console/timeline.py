@@ -16,7 +16,7 @@ from reach_fabric.fabric.store.glimpse import Fold, Glimpse, glimpse_of, offspri
 from reach_fabric.protocols.address import is_for_people
 from reach_fabric.protocols.delivery import Decision
 from reach_fabric.protocols.errors import TaskGone
-from reach_fabric.protocols.events import Event, Status, TaskTree, instant
+from reach_fabric.protocols.events import ENDED, Event, Status, TaskTree, instant
 
 MOST_ROWS = 200
 _MOST_SCANNED, _ARCHIVED_PAGE = 5000, 50
@@ -47,7 +47,7 @@ class Row:
 
     @property
     def is_open(self) -> bool:
-        return self.status.state not in ("done", "failed", "cancelled")
+        return self.status.state not in ENDED
 
     @property
     def story(self) -> "list[Note | Row]":

@@ -19,6 +19,7 @@ from reach_fabric.fabric.client.task import Task
 from reach_fabric.fabric.store.link import settle
 from reach_fabric.protocols.envelope import Envelope
 from reach_fabric.protocols.errors import Cause, Reason, Rejected
+from reach_fabric.protocols.events import ENDED
 from reach_fabric.protocols.wording import explain
 
 LONGEST_WAIT = 300
@@ -109,7 +110,7 @@ async def _post_and_wait(gateway: Gateway, envelope: Envelope, wait: float) -> A
 
 
 async def wait_for(gateway: Gateway, task: Task[Any], wait: float) -> Outcome:
-    is_open = (await task.status()).state not in ("done", "failed", "cancelled")
+    is_open = (await task.status()).state not in ENDED
     if is_open and not wait:
         return outcome_of(task.id, None)
     ending, stopping = asyncio.create_task(task._outcome()), gateway.session.loop.create_future()

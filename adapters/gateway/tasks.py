@@ -25,7 +25,7 @@ from reach_fabric.fabric.client.reports import DeliveryReport
 from reach_fabric.fabric.client.search import TaskPage
 from reach_fabric.fabric.client.submission import Submission
 from reach_fabric.fabric.client.task import Task
-from reach_fabric.protocols.events import Event, State, Status, TaskTree
+from reach_fabric.protocols.events import ENDED, Event, State, Status, TaskTree
 
 router = APIRouter(prefix="/v1/tasks", tags=["tasks"])
 
@@ -155,7 +155,7 @@ async def follow_events(
 ) -> Response:
     """Every event so far and to come, up to its `result` or `failure`. `Accept` chooses the format."""
     task = task_of(request, task_id)
-    has_ended = (await task.status()).state in ("done", "failed", "cancelled")
+    has_ended = (await task.status()).state in ENDED
     events = task.events(after if last_event_id is None else last_event_id, tree=tree)
     if has_ended:
         if (first := await anext(events, None)) is None:

@@ -12,7 +12,7 @@ from reach_fabric.fabric.client.asked import open_question
 from reach_fabric.fabric.client.explain import why_waiting
 from reach_fabric.fabric.client.task import Task
 from reach_fabric.protocols.errors import TaskFailed
-from reach_fabric.protocols.events import Event
+from reach_fabric.protocols.events import ENDED, Event
 
 Report = Callable[[float, float | None, str], Awaitable[None]]
 """Takes the progress, its total and a message."""
@@ -58,7 +58,7 @@ async def follow(
             elif event.task_id == task.id and event.kind in ("result", "failure"):
                 return await _ending(task)
     status = await task.status()
-    if status.state in ("done", "failed", "cancelled"):
+    if status.state in ENDED:
         return await _ending(task)
     if asked := await open_question(task._session, task.id):
         return Standing(task.id, "input_required", asked=asked)

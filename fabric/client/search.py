@@ -9,14 +9,13 @@ from typing import Any, Literal, TypedDict, get_args
 from reach_fabric.fabric.client.views import status_of
 from reach_fabric.fabric.session import Session
 from reach_fabric.protocols.errors import Rejected, TaskGone
-from reach_fabric.protocols.events import State, Status
+from reach_fabric.protocols.events import ENDED, State, Status
 from reach_fabric.protocols.options import check_count, check_text
 from reach_fabric.protocols.wording import suggest
 
 LONGEST_PAGE = 500
 _CHUNKS_PER_PAGE = 20
 _STATES = ("open", *get_args(State))
-_ENDS = ("done", "failed", "cancelled")
 
 
 class TaskFilter(TypedDict, total=False):
@@ -44,7 +43,7 @@ def _for_script(session: Session, given: TaskFilter) -> dict[str, Any]:
     state = wanted.pop("state", None)
     if state and state not in _STATES:
         raise Rejected(f"no task has the state {state!r}. {suggest(state, _STATES)}")
-    if state and state not in _ENDS:
+    if state and state not in ENDED:
         wanted["open"] = True
     if state and state != "open":
         # The store does not tell a handler that waits from one that works.
